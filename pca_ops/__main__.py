@@ -1,0 +1,3 @@
+from pca_ops.cli import main
+
+main()

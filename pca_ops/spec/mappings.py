@@ -1,0 +1,47 @@
+"""Types of the plain mappings that users write. Free of heavy imports, for DAG files."""
+
+from typing import Any, Literal, TypedDict
+
+
+class PathMapping(TypedDict, total=False):
+    path: str
+    conn_id: str
+    storage_options: dict[str, Any]
+
+
+class TableMapping(TypedDict, total=False):
+    conn_id: str
+    url: str
+    table: str
+
+
+class QueryMapping(TypedDict, total=False):
+    conn_id: str
+    url: str
+    sql: str
+    parameters: dict[str, Any]
+
+
+class StoreMapping(TypedDict, total=False):
+    conn_id: str
+    url: str
+    name: str
+
+
+class KernelMapping(TypedDict, total=False):
+    type: Literal["rbf", "poly", "cosine"]
+    gamma: float
+    degree: int
+    coef0: float
+    landmarks: int
+
+
+class MonitorMapping(TypedDict, total=False):
+    alpha: float
+    max_fraction: float
+    on_drift: Literal["warn", "fail"]
+
+
+SourceLike = str | PathMapping | TableMapping | QueryMapping
+TargetLike = str | PathMapping | TableMapping
+ModelLike = str | PathMapping | StoreMapping

@@ -1,0 +1,104 @@
+"""How single option values are read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from numbers import Integral
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ByteSize, PlainValidator, TypeAdapter, ValidationError
+
+PartitionValue = str | int | bool | date
+_SMALLEST_MEMORY = 16_000_000
+
+
+def _names(value: Any) -> list[str]:
+    if isinstance(value, Mapping | set):
+        raise ValueError("should be a list of column names")
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(name, str | Integral) and not isinstance(name, bool) for name in names):
+        raise ValueError("should be a list of column names, each as text")
+    return list(dict.fromkeys(str(name) for name in names))
+
+
+def count_or_fraction(value: Any) -> int | float:
+    text = str(value).strip()
+    with suppress(ValueError):
+        number = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        if 0 < number < 1:
+            return number
+        # 1.0 could mean one component or all of the variance, and 1.000 could be a thousand.
+        if (text.isdigit() and number >= 1) or (number > 1 and text == f"{number:.0f}.0"):
+            return int(number)
+    raise ValueError(f"should be a whole count such as 8, or a fraction below 1 such as 0.95, not {value!r}")
+
+
+def _scale(value: Any) -> bool | Literal["keep"]:
+    if str(value).lower() == "keep":
+        return "keep"
+    with suppress(ValidationError):
+        return TypeAdapter(bool).validate_python(value)
+    raise ValueError(f"should be true, false or 'keep', not {value!r}")
+
+
+def _version(value: Any) -> int | Literal["latest"]:
+    if value == "latest":
+        return "latest"
+    if str(value).strip().isdigit() and int(value) > 0:
+        return int(value)
+    raise ValueError(f"should be a version number from 1, or 'latest', not {value!r}")
+
+
+def moment(value: Any) -> datetime:
+    """A date or time in UTC. One without a zone is read as UTC."""
+    if not isinstance(value, date):
+        try:
+            value = datetime.fromisoformat(str(value).strip())
+        except ValueError:
+            raise ValueError(f"should be a date such as 2026-01-31, or an ISO 8601 time, not {value!r}") from None
+    when = value if isinstance(value, datetime) else datetime.combine(value, time())
+    return datetime.fromisoformat(when.replace(tzinfo=when.tzinfo or UTC).isoformat()).astimezone(UTC)
+
+
+def _memory(value: Any) -> int:
+    with suppress(ValidationError):
+        size = int(TypeAdapter(ByteSize).validate_python(value)) if "," not in str(value) else 0
+        if size >= _SMALLEST_MEMORY:
+            return size
+    raise ValueError(f"should be a size of at least 16MB, such as '512MB' or '2GB', not {value!r}")
+
+
+def _partition(value: Any) -> dict[str, PartitionValue]:
+    if not isinstance(value, Mapping):
+        raise ValueError("should map each column to its value, such as {'ds': '2026-01-31'}")
+    return {str(column): _partition_value(str(column), entry) for column, entry in value.items()}
+
+
+def _partition_value(column: str, value: Any) -> PartitionValue:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return int(value)
+    if not isinstance(value, PartitionValue) or str(value).strip() in ("", "None", "__HIVE_DEFAULT_PARTITION__"):
+        raise ValueError(f"column {column!r} needs text, a whole number or a date, not {value!r}")
+    if re.search(r"\{\{.*}}", str(value)):
+        raise ValueError(f"column {column!r} holds the template {value!r}, which only the Airflow operator renders")
+    return value
+
+
+def partition_text(value: PartitionValue) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+Names = Annotated[list[str], BeforeValidator(_names, json_schema_input_type=list[str | int] | str)]
+Components = Annotated[int | float, PlainValidator(count_or_fraction, json_schema_input_type=float | str)]
+Scale = Annotated[bool | Literal["keep"], PlainValidator(_scale, json_schema_input_type=bool | Literal["keep"])]
+Version = Annotated[int | Literal["latest"], PlainValidator(_version, json_schema_input_type=int | str)]
+Moment = Annotated[datetime, PlainValidator(moment, json_schema_input_type=str)]
+Memory = Annotated[int, PlainValidator(_memory, json_schema_input_type=str | int)]
+Partition = Annotated[
+    dict[str, PartitionValue], PlainValidator(_partition, json_schema_input_type=dict[str, str | int | bool])
+]
