@@ -1,0 +1,89 @@
+"""How the core sees data: blocks of rows that an engine folds into small results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pca_ops.errors import OptionError
+
+Array = NDArray[Any]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of a source. Engines may hand out a block again, so nothing changes one in place."""
+
+    values: Array  # (rows, features), float32 or float64
+    positions: Array  # each row's number in the source, from 0
+    weights: Array | None = None
+    has_gaps: bool = False  # whether values holds NaN, still to be filled
+
+    def where(self, mask: Array) -> Self:
+        if mask.all():
+            return self
+        weights = None if self.weights is None else self.weights[mask]
+        # Keeping the memory order makes this a run of straight copies.
+        values = self.values.T.compress(mask, axis=1).T if self.values.flags.f_contiguous else self.values[mask]
+        return replace(self, values=values, positions=self.positions[mask], weights=weights)
+
+    def filled(self, fill: Array) -> Self:
+        if not self.has_gaps:
+            return self
+        values = self.values.copy(order="K")
+        np.copyto(values, fill.astype(values.dtype), where=np.isnan(values))
+        return replace(self, values=values, has_gaps=False)
+
+
+class Rows(Protocol):
+    """A source's feature rows, the same on every pass."""
+
+    def count(self) -> int:
+        """The number of rows in the source, before any are dropped."""
+
+    def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
+        """Reduce each block and merge the results in row order. `footprint` is the bytes that one result takes."""
+
+
+@dataclass(frozen=True)
+class Derived:
+    """Rows with a step applied to each block. A block that the step empties is left out."""
+
+    rows: Rows
+    step: Callable[[Block], Block]
+
+    def count(self) -> int:
+        return self.rows.count()
+
+    def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
+        step = self.step  # An engine may pickle the closure, which therefore must not hold the rows.
+
+        def reduce_derived(block: Block) -> T | None:
+            block = step(block)
+            return reduce(block) if len(block.values) else None
+
+        return self.rows.fold(reduce_derived, merge, footprint)
+
+
+def add_arrays(first: Array, second: Array) -> Array:
+    return np.asarray(first + second)
+
+
+def merge_optional(merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return merge(first, second)
+
+
+def require_memory(needed: int, budget: int, work: str, other_way: str) -> None:
+    if needed > budget:
+        megabytes = -(-needed // 10**6)
+        raise OptionError(
+            f"{work} needs {megabytes:,} MB, more than the budget of {budget // 10**6:,} MB. "
+            f"Set memory='{megabytes}MB', or {other_way}."
+        )
