@@ -1,0 +1,76 @@
+"""Arrow to NumPy and back. `pa.array` and `to_numpy` import pandas, which takes longer than a small job."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from pca_ops.core.rows import Array
+
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type without dictionary encoding or an extension around it."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain_type(kind.storage_type)
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(plain_type(kind), _LISTS)
+
+
+def element_type(kind: pa.DataType) -> pa.DataType:
+    return plain_type(plain_type(kind).value_type if is_list(kind) else kind)
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
+    return any(test(element_type(kind)) for test in tests)
+
+
+def to_matrix(batch: pa.RecordBatch, kind: pa.DataType) -> Array:
+    """Numeric columns as one column-major matrix, with NaN for NULL."""
+    if set(batch.schema.types) != {kind}:
+        batch = pa.RecordBatch.from_arrays([as_float(column, kind) for column in batch.columns], batch.schema.names)
+    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
+
+
+def as_float(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    return column if column.type == kind else column.cast(kind, safe=False)
+
+
+def to_vector(column: pa.Array, kind: pa.DataType) -> Array:
+    """A numeric column, with NaN for NULL. Shares memory where it can."""
+    if column.type == kind and not column.null_count and len(column):
+        return np.from_dlpack(column)
+    return to_matrix(pa.RecordBatch.from_arrays([column], ["value"]), kind)[:, 0] if len(column) else np.empty(0)
+
+
+def from_vector(values: Array) -> pa.Array:
+    kind = pa.from_numpy_dtype(values.dtype)
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(data)])
+
+
+def from_rows(matrix: Array) -> pa.Array:
+    """One list a row."""
+    return pa.FixedSizeListArray.from_arrays(from_vector(matrix.ravel()), matrix.shape[1])
+
+
+def from_strings(texts: Sequence[str]) -> pa.Array:
+    encoded = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.Array.from_buffers(
+        pa.string(), len(texts), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    )
+
+
+def repeated(value: object, count: int) -> pa.Array:
+    if type(value) is int:
+        return from_vector(np.full(count, value))
+    single = from_strings([value]) if isinstance(value, str) else pa.array([value])
+    return pa.repeat(single[0], count)

@@ -1,0 +1,1 @@
+"""Tables and queries: PostgreSQL through ADBC, every other database through SQLAlchemy."""

@@ -1,0 +1,1 @@
+"""Stored models and summaries, in a folder or a database."""

@@ -1,0 +1,78 @@
+"""Stored summaries of partitions, from which a rolling window is fitted without reading rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from urllib.parse import unquote
+
+from pca_ops.data.parquet.listing import hive_path, natural_order
+from pca_ops.spec.values import PartitionValue, moment, partition_text
+from pca_ops.store.format import StoredSummary, decode_summary, encode_summary
+from pca_ops.store.shelf import Shelf
+from pca_ops.store.versions import STAMP, STAMP_PATTERN
+
+
+@dataclass(frozen=True)
+class SummaryEntry:
+    date: datetime
+    partition: str  # column=value, joined by commas, each part percent-encoded
+
+    @property
+    def key(self) -> str:
+        return f"summaries/{self.date:{STAMP}}_{self.partition}.npz"
+
+    @property
+    def label(self) -> str:
+        return unquote(self.partition)
+
+
+class SummaryStore:
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+
+    def put(self, partition: dict[str, PartitionValue], as_of: datetime | None, stored: StoredSummary) -> None:
+        """Replace the partition's summary. Its date is the one in its name, else the run's, else its first run's."""
+        earlier = self._entries_of(partition)
+        date = _date_in(partition) or as_of or (earlier[0].date if earlier else datetime.now(UTC))
+        entry = SummaryEntry(date, _name(partition))
+        self._shelf.put(entry.key, encode_summary(stored), overwrite=True)
+        for stale in set(earlier) - {entry}:
+            self._shelf.delete(stale.key)
+
+    def delete(self, partition: dict[str, PartitionValue]) -> None:
+        for entry in self._entries_of(partition):
+            self._shelf.delete(entry.key)
+
+    def newest(self, count: int, as_of: datetime | None) -> list[SummaryEntry]:
+        """Oldest first."""
+        limit = as_of or datetime.now(UTC)
+        by_partition = {entry.partition: entry for entry in self._entries()}
+        ordered = sorted(by_partition.values(), key=lambda entry: (entry.date, natural_order(entry.partition)))
+        return [entry for entry in ordered if entry.date <= limit][-count:]
+
+    def load(self, entry: SummaryEntry) -> StoredSummary:
+        return decode_summary(self._shelf.get(entry.key), f"The summary of {entry.label} in {self._shelf}")
+
+    def _entries(self) -> Iterator[SummaryEntry]:
+        for name in sorted(self._shelf.names("summaries")):
+            if match := re.fullmatch(rf"({STAMP_PATTERN})_(.+)\.npz", name):
+                yield SummaryEntry(datetime.fromisoformat(match[1]), match[2])
+
+    def _entries_of(self, partition: dict[str, PartitionValue]) -> list[SummaryEntry]:
+        return [entry for entry in self._entries() if entry.partition == _name(partition)]
+
+
+def _name(partition: dict[str, PartitionValue]) -> str:
+    return hive_path(dict(sorted(partition.items()))).replace("/", ",")
+
+
+def _date_in(partition: dict[str, PartitionValue]) -> datetime | None:
+    for text in map(partition_text, partition.values()):
+        if re.match(r"(19|20)\d\d-?\d\d", text):
+            with suppress(ValueError):
+                return moment(f"{text}-01" if re.fullmatch(r"\d{4}-\d\d", text) else text)
+    return None
