@@ -1,0 +1,1 @@
+"""Engines run the core's work over a source's rows."""

@@ -1,0 +1,1 @@
+"""The only orchestration: from a job to its result."""
