@@ -1,0 +1,54 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
+
+.DEFAULT_GOAL := help
+.PHONY: help demo test lint bench faults spark-faults bench-spark pins install-all
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' Makefile
+
+demo: $(VENV)/.base ## Run an example DAG through Airflow
+	@$(BIN)/pca-ops demo
+
+test: $(VENV)/.dev ## Run the tests; those whose server is not installed skip, and say how to install it
+	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+lint: $(VENV)/.dev ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev ## Time the workloads beside their peers; ARGS names some of them
+	$(BIN)/python -m benchmarks $(ARGS)
+
+faults: $(VENV)/.dev ## Kill 200 runs on each back end
+	PCA_OPS_KILLS=200 $(BIN)/pytest -n 2 -s tests/faults/test_kills.py
+
+spark-faults: install-all ## Kill an executor of a local Spark cluster during a job
+	PCA_OPS_SLOW=1 $(BIN)/pytest tests/spark/test_cluster.py
+
+bench-spark: install-all ## Time the Spark engine beside Spark ML
+	$(BIN)/python -m benchmarks.spark $(ARGS)
+
+install-all: $(VENV)/.dev ## Add Spark and Airflow's MySQL provider, which need Java and a C compiler
+	$(INSTALL) --editable ".[spark]" --group system
+
+pins: $(BIN)/uv ## Pin the newest versions that pyproject.toml allows
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev --group system pyproject.toml -o constraints.txt
+
+$(BIN)/uv:
+	@echo "Setting up $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/pip install --quiet --disable-pip-version-check uv==0.14.0
+
+$(VENV)/.base: $(BIN)/uv pyproject.toml constraints.txt
+	@$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.dev: $(BIN)/uv pyproject.toml constraints.txt
+	@$(INSTALL) --editable ".[postgres,mysql,s3,sklearn]" --group dev
+	@touch $@

@@ -1,0 +1,97 @@
+"""Airflow connections, opened by their own hooks so that they mean what they mean elsewhere."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from typing import Any
+
+from airflow.sdk import BaseHook, Connection
+from airflow.sdk.exceptions import AirflowNotFoundException
+from airflow.sdk.io import get_fs
+from airflow.sdk.log import mask_secret
+from fsspec import AbstractFileSystem
+
+from pca_ops.control import Control, spellings
+from pca_ops.data.connections import Connections
+from pca_ops.data.sql.session import Session
+from pca_ops.errors import DataError, OptionError, StorageError
+from pca_ops.spec.locations import Location
+
+
+class AirflowConnections(Connections):
+    def __init__(self, control: Control, conn_ids: list[str]) -> None:
+        """Looks every connection up at once: some hooks would go on with default credentials for an unknown one."""
+        super().__init__(control)
+        self._connections = {conn_id: _look_up(conn_id) for conn_id in conn_ids}
+        self._filesystems: dict[str, AbstractFileSystem] = {}
+        for connection in self._connections.values():
+            self._hide(connection.password)
+
+    def filesystem(self, location: Location) -> AbstractFileSystem:
+        if not location.conn_id:
+            return super().filesystem(location)
+        scheme = str(location.path).partition("://")[0]
+        key = repr((scheme, location.conn_id, location.storage_options))
+        if key not in self._filesystems:
+            self._filesystems[key] = get_fs(scheme, location.conn_id, location.storage_options)
+        return self._filesystems[key]
+
+    def session(self, location: Location, must_exist: bool = False) -> Session:
+        if not location.conn_id:
+            return super().session(location, must_exist)
+        hook = self._hook(location.conn_id, "get_sqlalchemy_engine", "a database")
+        if getattr(hook, "conn_type", None) == "postgres":
+            from pca_ops.data.sql.postgres import PostgresSession
+
+            return PostgresSession(self._libpq_settings(hook, location), str(location), self.control)
+
+        import sqlalchemy as sa
+
+        from pca_ops.data.sql.generic import GenericSession
+
+        # The hook's URI names the dialect, but lacks extras such as TLS. So the hook itself connects.
+        scheme, _, address = hook.get_uri().partition("://")
+        if scheme == "sqlite":
+            self.check_sqlite_file(address.removeprefix("/"), must_exist)
+        connection = self._connections[location.conn_id]
+        url = sa.URL.create(scheme, host=None if scheme == "sqlite" else connection.host, port=connection.port)
+        return GenericSession(url, str(location), self.control, creator=hook.get_conn)
+
+    def spark_remote(self, conn_id: str) -> str:
+        return str(self._hook(conn_id, "get_connection_url", "Spark Connect").get_connection_url())
+
+    def _hook(self, conn_id: str, method: str, kind: str) -> Any:
+        connection = self._connections[conn_id]
+        try:
+            hook = connection.get_hook()
+        except Exception as error:
+            raise OptionError(
+                f"Connection {conn_id!r} has no hook ({error}). Install Airflow's {connection.conn_type} provider."
+            ) from None
+        if not hasattr(hook, method):
+            raise OptionError(f"Connection {conn_id!r} is of type {connection.conn_type}, not {kind}.")
+        return hook
+
+    def _libpq_settings(self, hook: Any, location: Location) -> str:
+        """Those of a connection that the hook has just made: with its extras, and a fresh token if it uses one."""
+        from pca_ops.data.sql.postgres import conninfo, is_wrong_login
+
+        try:
+            with closing(hook.get_conn()) as connection:
+                self._hide(password := connection.info.password)
+                return f"{getattr(connection, 'dsn', None) or connection.info.dsn} {conninfo({'password': password})}"
+        except Exception as error:
+            kind = DataError if is_wrong_login(str(error)) else StorageError
+            raise kind(f"PostgreSQL, for {location}: {error}") from None
+
+    def _hide(self, secret: str | None) -> None:
+        self.control.hide(secret or "")
+        for spelling in spellings(secret or ""):
+            mask_secret(spelling)
+
+
+def _look_up(conn_id: str) -> Connection:
+    try:
+        return BaseHook.get_connection(conn_id)
+    except AirflowNotFoundException:
+        raise OptionError(f"There is no Airflow connection {conn_id!r}. Check the name, or add it.") from None

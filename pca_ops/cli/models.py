@@ -1,0 +1,162 @@
+"""`pca-ops models`: look at stored versions, and roll one back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from pca_ops.errors import ModelError, listed
+from pca_ops.result import variance_table
+from pca_ops.spec.job import ModelChoice
+
+if TYPE_CHECKING:
+    from pca_ops.core.projection import Projection
+    from pca_ops.store.versions import ModelStore
+
+T = TypeVar("T")
+_json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group()
+def models() -> None:
+    """Inspect a stored model. MODEL is a folder, or JSON such as '{"url": "...", "name": "customers"}'."""
+
+
+@models.command("list")
+@click.argument("model")
+@_json_flag
+def list_versions(model: str, as_json: bool) -> None:
+    """List the versions, in the order in which they take effect."""
+    versions = use_store(model, _versions)
+    if as_json:
+        click.echo(json.dumps(versions, indent=2))
+        return
+    click.echo(f"{'version':>7}  {'as of (UTC)':<19}  {'rows':>13}  {'features':>8}  {'components':>10}  explained")
+    for row in versions:
+        figures = row.get("error") or "{n_rows:>13,}  {n_features:>8,}  {n_components:>10,}  {explained:>9.2%}".format(
+            **row
+        )
+        state = "  retired" if row["retired"] else "  in force" if row["in_force"] else ""
+        click.echo(f"{row['version']:>7}  {row['as_of'][:19].replace('T', ' ')}  {figures}{state}")
+
+
+@models.command()
+@click.argument("model")
+@click.argument("number", required=False, metavar="[VERSION]")
+@click.option("--version", help="A number or latest. Default: the version in force.")
+@_json_flag
+def show(model: str, number: str | None, version: str | None, as_json: bool) -> None:
+    """Show one version: its options, variances and strongest loadings."""
+    found = load(model, number or version)
+    details = {
+        **_headline(found),
+        "features": found.features,
+        "options": found.options,
+        "explained_variance": found.explained_variance.tolist(),
+        "explained_variance_ratio": found.explained_variance_ratio.tolist(),
+        "reconstruction_error": found.reconstruction_error,
+        "sampled_rows": len(found.kernel.landmarks) if found.kernel else 0,
+        "alignment": found.alignment,
+        "window": found.window,
+    }
+    if as_json:
+        click.echo(json.dumps(details, indent=2))
+        return
+    options = ", ".join(f"{name}={value}" for name, value in found.options.items() if value not in (None, []))
+    click.echo(f"Version {found.version}, as of {details['as_of']}: {found.n_rows:,} rows, solver {found.solver}.")
+    click.echo(f"Features: {listed(found.features)}\nOptions: {options:.600}\n")
+    click.echo(variance_table(found.explained_variance.tolist(), found.explained_variance_ratio.tolist()) + "\n")
+    if found.kernel:
+        click.echo(f"This model holds {details['sampled_rows']:,} sampled rows of its training data.")
+        return
+    for number_, axis in enumerate(found.components[:12], start=1):
+        strongest = (f"{axis[index]:+.2f} {found.features[index]}" for index in (-abs(axis)).argsort()[:4])
+        click.echo(f"{f'pc_{number_}':>9}  {'  '.join(strongest)}")
+
+
+@models.command()
+@click.argument("model")
+@click.argument("old")
+@click.argument("new", default="latest")
+@_json_flag
+def diff(model: str, old: str, new: str, as_json: bool) -> None:
+    """Compare two versions, component by component."""
+    from pca_ops.core.align import compare
+
+    first, second = load(model, old), load(model, new)
+    changed = {
+        name: [value, second.options[name]] for name, value in first.options.items() if value != second.options[name]
+    }
+    found = {"version": second.version, **compare(first, second), "options": changed}
+    found["explained_variance_ratio"] = [side.explained_variance_ratio.tolist() for side in (first, second)]
+    if as_json:
+        click.echo(json.dumps(found, indent=2))
+        return
+    click.echo(f"Version {first.version} ({first.n_rows:,} rows) to version {second.version} ({second.n_rows:,} rows)")
+    click.echo("Features: {features_shared} shared, {features_added} added, {features_removed} removed".format(**found))
+    for name, (before, after) in changed.items():
+        click.echo(f"Option {name}: {before} to {after}")
+    if found["subspace_angle"] is not None:
+        click.echo(f"Subspace angle: {found['subspace_angle']:.2f} degrees\n\ncomponent  similarity   before    after")
+    rows = zip(found["similarity"], *found["explained_variance_ratio"], strict=False)
+    for number, (similarity, before, after) in enumerate(rows, start=1):
+        mark = "  changed" * (f"pc_{number}" in found["changed"])
+        click.echo(f"{f'pc_{number}':>9}  {similarity:>10.4f}  {before:>7.2%}  {after:>7.2%}{mark}")
+
+
+@models.command()
+@click.argument("model")
+@click.argument("version", type=click.IntRange(1))
+@click.option("--undo", is_flag=True, help="Put a retired version back in force.")
+def retire(model: str, version: int, undo: bool) -> None:
+    """Take a version out of force without deleting it."""
+
+    def change(store: ModelStore) -> Projection | None:
+        store.retire(version, retired=not undo)
+        return store.find(None, None)
+
+    current = use_store(model, change)
+    state = f"Version {current.version} is in force." if current else "None is in force: mode='auto' will fit anew."
+    click.echo(f"{'Restored' if undo else 'Retired'} version {version}. {state}")
+
+
+def use_store(model: str, use: Callable[[ModelStore], T]) -> T:
+    from pca_ops.store.versions import read_store
+
+    return read_store(ModelChoice.parse({"model": model}).model, use)
+
+
+def load(model: str, version: str | None) -> Projection:
+    choice = ModelChoice.parse({"model": model, "version": version})
+    return use_store(model, lambda store: store.require(choice.version))
+
+
+def _versions(store: ModelStore) -> list[dict[str, Any]]:
+    from pca_ops.store.versions import in_force
+
+    entries = store.entries()
+    if not entries:
+        store.require(None)
+    current, versions = in_force(entries, None), []
+    for entry in entries:
+        try:
+            row = _headline(store.load(entry.version))
+        except ModelError as error:
+            row = {"version": entry.version, "as_of": entry.as_of.isoformat(), "error": str(error)}
+        versions.append({**row, "retired": entry.retired, "in_force": entry == current})
+    return versions
+
+
+def _headline(model: Projection) -> dict[str, Any]:
+    return {
+        "version": model.version,
+        "as_of": model.as_of and model.as_of.isoformat(),
+        "solver": model.solver,
+        "n_rows": model.n_rows,
+        "n_features": len(model.features),
+        "n_components": model.n_components,
+        "explained": float(model.explained_variance_ratio.sum()),
+    }

@@ -1,0 +1,127 @@
+"""`pca-ops run`, with one flag for each of the spec's options."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pca_ops.control import Control
+from pca_ops.errors import DriftError, OptionError
+from pca_ops.result import Result
+from pca_ops.spec.base import from_text
+from pca_ops.spec.job import Job
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_FIRST = ("source", "target", "model", "features", "keys", "n_components", "mode")
+_LISTS = ("features", "exclude", "keys")
+_MAPPINGS = ("partition", "kernel", "monitor", "engine")
+_SWITCHES = ("center", "center_output", "scale", "whiten")
+
+
+def _flags() -> Iterator[click.Option]:
+    for name in dict.fromkeys([*_FIRST, *Job.model_fields]):
+        field, flag = Job.model_fields[name], name.replace("_", "-")
+        shown = isinstance(field.default, str | int)
+        text = f"{field.description}{f' Default: {str(field.default).lower()}.' * shown}"
+        # A switch stands alone or takes a value: --scale, --scale keep.
+        alone: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if name in (*_SWITCHES, "monitor") else {}
+        metavar = "NAME=VALUE" if name in _MAPPINGS else "NAMES" if name in _LISTS else "VALUE"
+        yield click.Option([f"--{flag}"], multiple=name in _LISTS + _MAPPINGS, metavar=metavar, help=text, **alone)
+        if name in _SWITCHES:
+            yield click.Option([f"--no-{flag}"], is_flag=True, help=f"The same as --{flag} false.")
+
+
+@click.command(params=list(_flags()))
+@click.argument("job_file", required=False, metavar="[JOB.yaml]")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def run(job_file: str | None, as_json: bool, **flags: Any) -> None:
+    """Run a job. Flags override the job file's options.
+
+    A location is a path, or JSON such as '{"url": "sqlite:///shop.db", "table": "features"}'.
+    """
+    options = {}
+    if job_file:
+        from pca_ops.spec.jobfile import read_job_file
+
+        options = read_job_file(job_file)
+    job = Job.parse(_overridden(options, flags))
+
+    from pca_ops.data.connections import Connections
+    from pca_ops.pipeline.run import Run
+
+    try:
+        with _progress() as control:
+            result = Run(job, Connections(control)).execute()
+    except DriftError as error:
+        if error.result:
+            _print(error.result, as_json)
+        raise
+    _print(result, as_json)
+
+
+def _overridden(options: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
+    for name in Job.model_fields:
+        given = "false" if flags.get(f"no_{name}") else flags[name]
+        if given in (None, ()):
+            continue
+        if name in _MAPPINGS:
+            merged = dict(options[name]) if isinstance(options.get(name), dict) else {}
+            for entry in given:
+                merged |= _mapping(name, entry)
+            options[name] = merged
+        else:
+            options[name] = (given[0] if len(given) == 1 else list(given)) if name in _LISTS else given
+    return options
+
+
+def _mapping(name: str, entry: str) -> dict[str, Any]:
+    if isinstance(parsed := from_text(entry), dict):
+        return parsed
+    key, equals, value = entry.partition("=")
+    if equals:
+        # As in a job file, a partition's 7 is a number and its 007 is text.
+        return {key: int(value) if name == "partition" and value.isdecimal() and str(int(value)) == value else value}
+    if name in ("kernel", "engine"):
+        return {"type": entry}
+    if (name, entry) == ("monitor", "true"):
+        return {}
+    raise OptionError(f"Flag --{name} takes NAME=VALUE, not {entry!r}.")
+
+
+def _print(result: Result, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False))
+        return
+    click.echo(result.describe())
+    for name in ("target", "variance", "loadings"):
+        if location := getattr(result, name):
+            click.echo(f"{name + ':':<10}{location if isinstance(location, str) else json.dumps(location)}")
+
+
+class _Bar(Control):
+    def __init__(self, progress: Progress) -> None:
+        super().__init__()
+        self._progress, self._task = progress, progress.add_task("Starting", total=None)
+
+    def show(self, stage: str, rows: int, total: int | None) -> None:
+        self._progress.update(self._task, description=stage, completed=rows, total=total)
+
+
+@contextmanager
+def _progress() -> Iterator[Control]:
+    if not sys.stderr.isatty():
+        yield Control()
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    columns = ("{task.description}", BarColumn(), "{task.completed:,.0f} rows", TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        yield _Bar(progress)
