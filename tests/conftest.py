@@ -1,0 +1,102 @@
+import os
+import tempfile
+import uuid
+from pathlib import Path
+
+import pytest
+
+from tests.support import servers
+from tests.support.backends import Database, Files
+
+# Set before Airflow is imported, and inherited by every process that a test starts.
+_home = tempfile.TemporaryDirectory(prefix="pca-airflow-")
+for name in [name for name in os.environ if name.startswith(("AIRFLOW", "AWS_"))]:
+    del os.environ[name]
+os.environ.update(
+    AIRFLOW_HOME=_home.name,
+    AIRFLOW__CORE__LOAD_EXAMPLES="False",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_DEFAULT_REGION="us-east-1",
+)
+
+pytest_plugins = ["tests.support.airflow"]
+BACKENDS = ["local", "s3", "sqlite", "postgres", "mariadb"]
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    if not (folder := os.environ.get("PCA_OPS_TEST_DATA")):
+        pytest.skip("PCA_OPS_TEST_DATA does not name a folder of the public test data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    with servers.postgres_server() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def mariadb_url():
+    with servers.mariadb_server() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def s3_options():
+    with servers.s3_server() as options:
+        yield options
+
+
+@pytest.fixture
+def local(tmp_path):
+    return Files(tmp_path)
+
+
+@pytest.fixture
+def s3(s3_options):
+    files = Files(f"s3://test-{uuid.uuid4().hex[:12]}", s3_options)
+    files.fs.mkdir(files.base)
+    return files
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    database = Database(f"sqlite:///{tmp_path}/test.db")
+    database.sql("VACUUM")
+    return database
+
+
+@pytest.fixture
+def postgres(postgres_url):
+    return Database.on(postgres_url)
+
+
+@pytest.fixture
+def mariadb(mariadb_url):
+    return Database.on(mariadb_url)
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mariadb"])
+def database(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def job(tmp_path):
+    """Options for a small Parquet-to-Parquet job, with its source written."""
+    from tests.support.oracles import features
+
+    features().to_parquet(tmp_path / "in.parquet")
+    paths = {"source": "in.parquet", "target": "out.parquet", "model": "model"}
+    return {
+        **{role: str(tmp_path / name) for role, name in paths.items()},
+        "features": ["f_*"],
+        "keys": ["id"],
+        "n_components": 2,
+    }
