@@ -46,6 +46,7 @@ class Run:
         began = time.perf_counter()
         for location in self.job.locations:
             self.connections.control.hide(*location.secrets())
+        self.connections.control.hide(*self.job.engine.secrets())
         self.result = Result(self.job.model.public())
         try:
             self.connections.control.supervise(self._execute)
@@ -72,6 +73,10 @@ class Run:
             self._process(self._engine(job.source, exits), stored)
 
     def _engine(self, source: Location, exits: ExitStack) -> Engine:
+        if self.job.engine.type == "spark":
+            from pca_ops.engines.spark import open_engine
+
+            return open_engine(self.job, source, self.connections, exits)
         return LocalEngine(self.job, source, self.connections, exits)
 
     def _process(self, engine: Engine, stored: Projection | None) -> None:
