@@ -4,6 +4,8 @@ from typing import Any
 
 from pca_ops import __version__
 
+REPORT_KEY = "pca_report"  # The XCom that the report's tab is drawn from.
+
 
 def get_provider_info() -> dict[str, Any]:
     return {

@@ -12,6 +12,8 @@ from airflow import settings
 from airflow.sdk import DAG
 from airflow.utils.db import initdb
 
+from pca_ops.airflow import REPORT_KEY
+
 
 def main(dag_file: str, outputs: str) -> None:
     initdb()
@@ -20,7 +22,10 @@ def main(dag_file: str, outputs: str) -> None:
         run = dag.test()
         if run.state != "success":
             sys.exit(f"The DAG run ended as {run.state}.")
-        values = {task.task_id: task.xcom_pull(task_ids=task.task_id) for task in run.get_task_instances()}
+        values = {
+            task.task_id: {key: task.xcom_pull(task_ids=task.task_id, key=key) for key in ("return_value", REPORT_KEY)}
+            for task in run.get_task_instances()
+        }
         Path(outputs).write_text(json.dumps(values))
     finally:
         if settings.async_engine:  # Left to the interpreter's exit, it prints a traceback.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import date
 from inspect import signature
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING, Any, Literal
 from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
+from pca_ops.airflow import REPORT_KEY
+from pca_ops.airflow.assets import announce, missing_aliases
 from pca_ops.control import Control
 from pca_ops.errors import DriftError, OptionError, PCAError, suggestion
 
 if TYPE_CHECKING:
     from airflow.sdk import Context, XComArg
+    from airflow.sdk.definitions.mappedoperator import OperatorPartial
 
-    from pca_ops.result import Result
+    from pca_ops.pipeline.run import Run
     from pca_ops.spec.mappings import KernelMapping, ModelLike, MonitorMapping, SourceLike, TargetLike
 
     Late = str | XComArg | None  # a template, another task's output, or not given
@@ -32,12 +35,16 @@ class PCAOperator(BaseOperator):
     """Read features, fit or reuse a stored PCA model, and write the scores with their variance metadata.
 
     The options are those of `pca_ops.run`. Each is templated, and one left at None takes its default. The result goes
-    to XCom key by key, so that `operator.output["target"]` feeds the next task.
+    to XCom key by key, so that `operator.output["target"]` feeds the next task. `assets=False` keeps the task from
+    announcing its target and its model as assets.
     """
 
     template_fields: Sequence[str] = OPTIONS
     template_ext: Sequence[str] = (".sql",)
     ui_color = "#d7e8f7"
+    assets = True
+    _last_run: Run | None = None
+    _succeeded = False
 
     def __init__(
         self,
@@ -70,6 +77,7 @@ class PCAOperator(BaseOperator):
         engine: dict[str, Any] | Late = None,
         memory: int | Late = None,
         threads: int | Late = None,
+        assets: bool = True,
         **kwargs: Any,
     ) -> None:
         options = locals()
@@ -77,21 +85,47 @@ class PCAOperator(BaseOperator):
             if hint := suggestion(name, OPTIONS):
                 raise OptionError(f"Unknown option {name!r}.{hint}")
         super().__init__(**{**kwargs, "multiple_outputs": True})
+        self.assets = assets
         for name in OPTIONS:
             setattr(self, name, options[name])
 
+    @classmethod
+    def partial(cls, **kwargs: Any) -> OperatorPartial:
+        """Mapping skips `__init__` until the task runs, but Airflow must know the aliases when it parses the DAG."""
+        partial = super().partial(**kwargs)
+        given = partial.kwargs
+        if given.get("assets", True) and given["dag"]:
+            outlets = given.get("outlets") or []
+            outlets = list(outlets) if isinstance(outlets, Collection) else [outlets]
+            given["outlets"] = outlets + missing_aliases(outlets, given["dag"].dag_id, given["task_id"])
+        return partial
+
+    @property
+    def outlets(self) -> list[Any]:
+        # The aliases hold the DAG's id, and a task may join its DAG after it is made.
+        if self.assets and self.get_dag():
+            self._outlets.extend(missing_aliases(self._outlets, self.dag_id, self.task_id))
+        return self._outlets
+
+    @outlets.setter
+    def outlets(self, value: list[Any]) -> None:
+        self._outlets = list(value)
+
     def execute(self, context: Context) -> dict[str, Any]:
         try:
-            result = self._run(context)
+            run = self._prepare(context)
+            result = run.execute()
         except PCAError as error:
-            if isinstance(error, DriftError) and error.result:
-                self._report_failed(context, error.result)
+            if isinstance(error, DriftError):
+                self._report(context, run, failed=True)
             if error.retryable:
                 raise
             raise AirflowFailException(str(error)) from None
         if result.skipped:
             raise AirflowSkipException("The source has no rows, so the target is untouched.")
-        self._log_result(result)
+        self._report(context, run, failed=False)
+        announce(self, run, context)
+        self._succeeded = True
         return result.to_dict()
 
     def on_kill(self) -> None:
@@ -99,7 +133,20 @@ class PCAOperator(BaseOperator):
         if control := getattr(self, "_control", None):
             control.stop()
 
-    def _run(self, context: Context) -> Result:
+    def get_openlineage_facets_on_complete(self, task_instance: object) -> Any:
+        from pca_ops.airflow.lineage import lineage_of
+
+        return self._last_run and lineage_of(self._last_run, self._succeeded)
+
+    def _do_render_template_fields(self, *args: Any, **kwargs: Any) -> None:
+        """The one step that plain and mapped tasks share before Airflow stores their rendered fields."""
+        from pca_ops.airflow.masking import mask_options
+
+        mask_options(getattr(self, name) for name in _MAY_HOLD_SECRETS)  # A template that fails is logged.
+        super()._do_render_template_fields(*args, **kwargs)
+        mask_options(getattr(self, name) for name in _MAY_HOLD_SECRETS)
+
+    def _prepare(self, context: Context) -> Run:
         self._control = Control()
 
         from pca_ops.airflow.connections import AirflowConnections
@@ -108,19 +155,24 @@ class PCAOperator(BaseOperator):
 
         job = Job.parse({name: getattr(self, name) for name in OPTIONS})
         job = job if job.as_of else job.dated(_run_date(context))
-        return Run(job, AirflowConnections(self._control, job.conn_ids)).execute()
+        self._last_run = Run(job, AirflowConnections(self._control, job.conn_ids))
+        return self._last_run
 
-    def _report_failed(self, context: Context, result: Result) -> None:
-        self._log_result(result)
-        if self.do_xcom_push:
-            for key, value in {**result.to_dict(), "return_value": result.to_dict()}.items():
-                context["ti"].xcom_push(key, value)
+    def _report(self, context: Context, run: Run, failed: bool) -> None:
+        from pca_ops.report.build import of_run
 
-    def _log_result(self, result: Result) -> None:
-        for line in result.describe().splitlines():
+        for line in run.result.describe().splitlines():
             self.log.info("%s", line)
+        if not self.do_xcom_push or "ti" not in context:
+            return
+        values = {**run.result.to_dict(), "return_value": run.result.to_dict()} if failed else {}
+        if run.model:
+            values[REPORT_KEY] = of_run(run.job, run.result, run.model, run.sample_scores).model_dump(mode="json")
+        for key, value in values.items():
+            context["ti"].xcom_push(key, value)
 
 
+_MAY_HOLD_SECRETS = ("source", "target", "model", "engine")
 _BASE_ARGUMENTS = signature(BaseOperator.__init__).parameters.keys()
 
 

@@ -11,11 +11,13 @@ import click
 from pca_ops import PCAError, __version__
 from pca_ops.cli.demo import demo
 from pca_ops.cli.models import models
+from pca_ops.cli.report import report
 from pca_ops.cli.run import run
+from pca_ops.cli.schema import schema
 
 commands = click.Group(
     "pca-ops",
-    [demo, run, models],
+    [demo, run, models, report, schema],
     help="Reduce features with a stored PCA model.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

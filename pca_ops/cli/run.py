@@ -6,18 +6,23 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from pca_ops.control import Control
+from pca_ops.cli.report import REPORT_FILE
+from pca_ops.control import Control, log
 from pca_ops.errors import DriftError, OptionError
 from pca_ops.result import Result
 from pca_ops.spec.base import from_text
 from pca_ops.spec.job import Job
+from pca_ops.spec.schema import DAG_KEY
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+    from pca_ops.pipeline.run import Run
 
 _FIRST = ("source", "target", "model", "features", "keys", "n_components", "mode")
 _LISTS = ("features", "exclude", "keys")
@@ -41,7 +46,8 @@ def _flags() -> Iterator[click.Option]:
 @click.command(params=list(_flags()))
 @click.argument("job_file", required=False, metavar="[JOB.yaml]")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-def run(job_file: str | None, as_json: bool, **flags: Any) -> None:
+@click.option("--report", type=REPORT_FILE, help="Write the run's report to this HTML file.")
+def run(job_file: str | None, as_json: bool, report: Path | None, **flags: Any) -> None:
     """Run a job. Flags override the job file's options.
 
     A location is a path, or JSON such as '{"url": "sqlite:///shop.db", "table": "features"}'.
@@ -51,6 +57,7 @@ def run(job_file: str | None, as_json: bool, **flags: Any) -> None:
         from pca_ops.spec.jobfile import read_job_file
 
         options = read_job_file(job_file)
+        options.pop(DAG_KEY, None)
     job = Job.parse(_overridden(options, flags))
 
     from pca_ops.data.connections import Connections
@@ -58,12 +65,22 @@ def run(job_file: str | None, as_json: bool, **flags: Any) -> None:
 
     try:
         with _progress() as control:
-            result = Run(job, Connections(control)).execute()
-    except DriftError as error:
-        if error.result:
-            _print(error.result, as_json)
+            execution = Run(job, Connections(control))
+            execution.execute()
+    except DriftError:
+        _present(execution, as_json, report)
         raise
-    _print(result, as_json)
+    _present(execution, as_json, report)
+
+
+def _present(execution: Run, as_json: bool, report: Path | None) -> None:
+    _print(execution.result, as_json)
+    if report and execution.model:
+        from pca_ops.report import build, page
+
+        page.write(build.of_run(execution.job, execution.result, execution.model, execution.sample_scores), report)
+    elif report:
+        log.warning("The run used no model, so it has no report.")
 
 
 def _overridden(options: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,100 @@
+"""A task's target and model as Airflow assets.
+
+Both go out through aliases. A declared outlet would have to be known when the DAG is parsed, would fire on every
+success, and would fail the task wherever another DAG gives the same URI another name.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, urlsplit
+
+from airflow.sdk import Asset, AssetAlias
+
+from pca_ops.control import log
+
+if TYPE_CHECKING:
+    from airflow.sdk import BaseOperator, Context
+
+    from pca_ops.pipeline.run import Run
+    from pca_ops.spec.locations import Location
+    from pca_ops.spec.mappings import ModelLike, TargetLike
+
+_EVENT_FIELDS = ("model_version", "fitted", "rows_written", "n_components", "partition")
+_MOST_RATIOS = 100
+
+
+def target_alias(dag_id: str, task_id: str) -> AssetAlias:
+    """Whatever target that task writes, also a templated or mapped one."""
+    return AssetAlias(f"{dag_id}.{task_id}.target")
+
+
+def model_alias(dag_id: str, task_id: str) -> AssetAlias:
+    """Whatever model that task fits, also a templated or mapped one."""
+    return AssetAlias(f"{dag_id}.{task_id}.model")
+
+
+def asset_of(location: TargetLike | ModelLike) -> Asset:
+    """The asset of a target or a model, whichever task writes it."""
+    from pca_ops.spec.locations import Location
+
+    return Asset(_uri(Location.parse({"path": location} if isinstance(location, str) else location)))
+
+
+def missing_aliases(outlets: Iterable[Any], dag_id: str, task_id: str) -> list[AssetAlias]:
+    return [alias for alias in (target_alias(dag_id, task_id), model_alias(dag_id, task_id)) if alias not in outlets]
+
+
+def announce(task: BaseOperator, run: Run, context: Context) -> None:
+    """Record the events. Airflow sends them only if the task then succeeds."""
+    if (events := context.get("outlet_events")) is None:
+        return
+    result = run.result.to_dict()
+    extra = {name: result[name] for name in _EVENT_FIELDS if name in result}
+    extra["explained_variance_ratio"] = result["explained_variance_ratio"][:_MOST_RATIOS]
+    declared = [outlet for outlet in task.outlets if isinstance(outlet, Asset)]
+    for asset in declared:
+        events[asset].extra = {**extra, **events[asset].extra}
+    for alias, location in (
+        (target_alias(task.dag_id, task.task_id), run.job.transforms and run.job.target),
+        (model_alias(task.dag_id, task.task_id), _fitted(run, context) and run.job.model),
+    ):
+        if not location or alias not in task.outlets:
+            continue
+        try:
+            asset = Asset(_uri(location))
+        except ValueError as error:  # The rows are published by now, so this must not fail the task.
+            log.warning("Airflow takes no asset for %s (%s). Name one in the task's outlets.", location, error)
+            continue
+        if all(asset.uri != outlet.uri for outlet in declared):
+            events[alias].add(asset, extra)
+
+
+def _fitted(run: Run, context: Context) -> bool:
+    """A retry reuses the version that a failed try stored, and that nobody has yet heard of."""
+    is_retry = context["ti"].try_number > 1
+    return run.result.fitted or bool(is_retry and run.model and run.model.as_of == run.job.as_of)
+
+
+def path_uri(path: str) -> str:
+    """Absolute, and without a password or a query."""
+    from pca_ops.spec.locations import without_secrets
+
+    scheme, separator, rest = path.partition("://")
+    if separator and scheme != "file":
+        return quote(without_secrets(path).partition("?")[0], safe=":/@=*")
+    return f"file://{quote(os.path.abspath(os.path.expanduser(rest if separator else path)), safe='/=*')}"
+
+
+def _uri(location: Location) -> str:
+    from pca_ops.spec.locations import without_secrets
+
+    if location.path:
+        return path_uri(location.path)
+    database = quote(location.conn_id or "spark", safe="")
+    if location.url:
+        url = urlsplit(without_secrets(location.url))
+        database = (url.netloc.rpartition("@")[2] or url.scheme.partition("+")[0]) + "/" + quote(url.path.strip("/"))
+    return f"{'table' if location.table else 'model'}://{database}/{quote(location.table or location.name or '')}"
