@@ -1,0 +1,94 @@
+"""Spark's side of a run: actions that can be cancelled, readable errors, and a merge in a tree."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+
+from pyspark.sql import DataFrame, Row, SparkSession
+
+from pca_ops.data.connections import Connections
+from pca_ops.engines.spark.session import open_session
+from pca_ops.engines.spark.shipping import code_archive
+from pca_ops.engines.spark.tasks import (
+    FAN_IN,
+    INDEX,
+    REPORT,
+    REPORT_COLUMNS,
+    Merge,
+    Merger,
+    Report,
+    as_function,
+    merged,
+)
+from pca_ops.errors import OptionError, PCAError, StorageError
+from pca_ops.spec.engine import Engine
+
+_DRIVER_BYTES = 32_000_000
+
+
+class Cluster:
+    """Opens its session on first use, so that a job which is refused never starts Spark."""
+
+    def __init__(self, engine: Engine, connections: Connections, exits: ExitStack) -> None:
+        self.control = connections.control
+        self._open = partial(open_session, engine, connections)
+        # Entered now, so that the session closes after everything that a run opens later.
+        self._exits = exits.enter_context(ExitStack())
+
+    @cached_property
+    def session(self) -> SparkSession:
+        session = self._exits.enter_context(self._open())
+        session.addArtifacts(code_archive(), pyfile=True)
+        return session
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Actions in this block end when the run is stopped. Others in the same session go on."""
+        session, tag = self.session, f"pca-ops-{uuid.uuid4().hex}"
+        session.addTag(tag)
+        try:
+            with self.control.interruptible(partial(session.interruptTag, tag)):
+                yield
+        except PCAError:
+            raise
+        except Exception as error:
+            self.control.check()
+            raise _readable(error) from None
+        finally:
+            session.removeTag(tag)
+
+    def sql(self, statement: str) -> list[Row]:
+        with self.running():
+            return self.session.sql(statement).collect()
+
+    def gather(self, reports: DataFrame, count: int, merge: Merge, footprint: int = 0) -> Report:
+        """Merge `count` tasks' reports in order. Executors do, until few enough are left for the driver."""
+        most = min(FAN_IN, max(1, _DRIVER_BYTES // max(footprint, 1)))
+        with self.running():
+            while count > most:
+                count = -(-count // FAN_IN)
+                parent = (reports[INDEX] / FAN_IN).cast("long")
+                siblings = reports.repartition(count, parent).sortWithinPartitions(INDEX)
+                reports = siblings.mapInArrow(as_function(Merger(merge)), REPORT_COLUMNS)
+            rows = sorted(reports.collect(), key=lambda row: row[INDEX])
+        return merged((row[REPORT] for row in rows), merge)
+
+
+def _readable(error: Exception) -> PCAError:
+    """What went wrong, without the stack traces of two languages around it."""
+    text = str(error)
+    if ours := re.search(r"^pca_ops\.errors\.StorageError: (.*)", text, re.MULTILINE):
+        return StorageError(ours[1])
+    if module := re.search(r"ModuleNotFoundError: No module named '(\w+)", text):
+        return OptionError(
+            f"Spark's executors lack the Python module {module[1]!r}. They need numpy, scipy, pandas, pyarrow, fsspec, "
+            "pydantic and threadpoolctl, and s3fs for S3."
+        )
+    if versions := re.search(r"\[PYTHON_VERSION_MISMATCH].*", text):
+        return OptionError(f"Spark's executors must run this process's version of Python. {versions[0]}")
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("\t")]
+    return StorageError(f"Spark failed: {' '.join(lines[:3])[:1000]}")

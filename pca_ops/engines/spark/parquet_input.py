@@ -1,0 +1,67 @@
+"""Parquet as Spark's source. Spark only numbers the tasks; each reads its own row groups, outside the JVM."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+
+from pca_ops.core.fit import EXACT_UP_TO
+from pca_ops.data.parquet.source import ParquetSource
+from pca_ops.data.selection import Selection
+from pca_ops.engines.spark.cluster import Cluster
+from pca_ops.engines.spark.rows import Feed
+from pca_ops.engines.spark.tasks import Batches
+
+_SPLIT_BYTES = 128_000_000
+_MOST_SPLITS = 20_000
+
+
+class ParquetInput:
+    def __init__(self, cluster: Cluster, source: ParquetSource, splits: int | None) -> None:
+        self._cluster, self._source, self._splits = cluster, source, splits
+        self.schema = source.schema
+
+    def __str__(self) -> str:
+        return str(self._source)
+
+    def count(self) -> int:
+        return self._source.row_count or 0
+
+    def key_schema(self, selection: Selection) -> pa.Schema:
+        return self._source.key_schema(selection)
+
+    def feed(self, selection: Selection) -> Feed:
+        ends = np.cumsum([group.size for group in self._source.groups])
+        # A split of wide rows grows until it outweighs the summary that it sends.
+        size = max(_SPLIT_BYTES, 16 * 8 * min(selection.width, EXACT_UP_TO) ** 2)
+        count = self._splits or min(_MOST_SPLITS, -(-int(ends[-1]) // size))
+        middles = (ends + np.concatenate([[0], ends[:-1]])) / 2
+        firsts = np.unique((middles / ends[-1] * count).astype(int), return_index=True)[1]
+        return self._feed(firsts.tolist())
+
+    def first_list(self, selection: Selection) -> Feed:
+        return self._feed([0])
+
+    def verify(self) -> None:
+        self._source.verify()
+
+    def _feed(self, firsts: list[int]) -> Feed:
+        groups = self._source.groups
+        starts = [0, *accumulate(group.rows for group in groups)]
+        splits = _Splits(self._source.part(groups), [*firsts, len(groups)], [starts[first] for first in firsts])
+        return Feed(self._cluster.session.range(0, len(firsts), 1, len(firsts)), len(firsts), splits)
+
+
+@dataclass(frozen=True)
+class _Splits:
+    source: ParquetSource
+    bounds: list[int]  # Split i is the row groups from bounds[i] up to bounds[i + 1].
+    starts: list[int]
+
+    def part(self, index: int, batches: Batches) -> tuple[ParquetSource, int]:
+        for _ in batches:  # Spark reuses a Python worker only if it has taken all its input.
+            pass
+        return self.source.part(self.source.groups[self.bounds[index] : self.bounds[index + 1]]), self.starts[index]

@@ -1,0 +1,120 @@
+"""Passes over one source on Spark's executors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, cast
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from pca_ops.core.rows import Block, T
+from pca_ops.data.output import Scorer, Sink
+from pca_ops.data.selection import Selection
+from pca_ops.data.source import Budget
+from pca_ops.engines.base import Staged, Tally
+from pca_ops.engines.passes import LocalRows
+from pca_ops.engines.spark.cluster import Cluster
+from pca_ops.engines.spark.tasks import REPORT_COLUMNS, Merge, Reader, Report, Task, as_function
+from pca_ops.errors import DataError, StorageError
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A DataFrame with one partition a task, and how a task gets from its partition to rows."""
+
+    frame: DataFrame
+    tasks: int
+    reader: Reader
+
+
+class Input(Protocol):
+    """A source as the driver knows it. Its `str` names it in messages."""
+
+    schema: pa.Schema
+
+    def count(self) -> int: ...
+
+    def key_schema(self, selection: Selection) -> pa.Schema: ...
+
+    def feed(self, selection: Selection) -> Feed: ...
+
+    def first_list(self, selection: Selection) -> Feed:
+        """One task that meets the list column's first value, if there is one."""
+
+    def verify(self) -> None:
+        """Raise if the source has changed since it was opened."""
+
+
+class Output(Protocol):
+    def stage(self, rows: SparkRows, scorer: Scorer) -> AbstractContextManager[Staged]: ...
+
+
+class SparkRows:
+    """Each pass reads the source again, so that a lost executor costs only its own tasks."""
+
+    def __init__(
+        self, cluster: Cluster, source: Input, output: Output | None, selection: Selection, budget: Budget
+    ) -> None:
+        self.cluster, self.selection, self.budget, self.tally = cluster, selection, budget, Tally()
+        self._source, self._output = source, output
+        self._keys = source.key_schema(selection)
+        if selection.is_list and not selection.list_width and not self.is_empty():
+            self.selection = replace(selection, list_width=self._list_width())
+
+    def is_empty(self) -> bool:
+        return not self.count()
+
+    def count(self) -> int:
+        return self._source.count()
+
+    def key_schema(self) -> pa.Schema:
+        return self._keys
+
+    def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
+        folded = self.each(lambda rows: rows.fold(reduce, merge, footprint), merge, "Fitting", footprint)
+        return cast("T | None", folded)
+
+    def stage(self, scorer: Scorer, sink: Sink) -> AbstractContextManager[Staged]:
+        return cast(Output, self._output).stage(self, scorer)
+
+    def each(self, work: Callable[[LocalRows], Any], merge: Merge, stage: str, footprint: int = 0) -> Any:
+        """One pass: `work` on each part of the source, with the results merged in row order."""
+        feed = self.begin(stage)
+        return self.finish(self._gather(feed, work, merge, footprint))
+
+    def begin(self, stage: str) -> Feed:
+        self.cluster.control.begin(stage, self.count())
+        return self._source.feed(self.selection)
+
+    def finish(self, report: Report) -> Any:
+        """The value of a pass that saw every row."""
+        value = self._value(report)
+        if report.tally.read != self.count():
+            raise StorageError(
+                f"The source {self._source} changed during the run, from {self.count():,} rows to "
+                f"{report.tally.read:,}. Run it again."
+            )
+        self.tally = report.tally
+        self.cluster.control.advance(report.tally.read)
+        return value
+
+    def _gather(self, feed: Feed, work: Callable[[LocalRows], Any], merge: Merge, footprint: int = 0) -> Report:
+        task = Task(feed.reader, self.selection, self.budget, work)
+        return self.cluster.gather(
+            feed.frame.mapInArrow(as_function(task), REPORT_COLUMNS), feed.tasks, merge, footprint
+        )
+
+    def _value(self, report: Report) -> Any:
+        self._source.verify()  # First, since a file that was replaced midway reads as a damaged one.
+        if report.error:
+            raise report.error
+        return report.value
+
+    def _list_width(self) -> int:
+        feed = self._source.first_list(self.selection)
+        if not (width := self._value(self._gather(feed, lambda rows: rows.selection.list_width, max))):
+            raise DataError(f"The list column {self.selection.list_column!r} is NULL in every row of {self._source}.")
+        return int(width)
