@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from pca_ops.data.place import Place
 from pca_ops.data.source import Budget
 from pca_ops.data.spool import Spool
-from pca_ops.errors import DataError, StorageError
+from pca_ops.errors import DataError, PCAError, StorageError
 
 # While a column is being read, Arrow holds its dictionary and a page: up to a megabyte each, as files are written.
 _PAGE_BYTES = 2**20
@@ -46,7 +46,9 @@ def opened(place: Place, whole_groups: bool = False) -> Iterator[pq.ParquetFile]
             )
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise DataError(f"{place} is not a whole, valid Parquet file: {error} Write it again, or remove it.") from None
-    except OSError as error:
+    except PCAError:
+        raise
+    except Exception as error:  # Each object store's client has errors of its own.
         raise StorageError(f"Cannot read {place}: {error}") from None
 
 

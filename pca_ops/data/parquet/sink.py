@@ -176,12 +176,16 @@ class ParquetSink:
             self._schema_of(file)
         return own, others
 
-    def _schema_of(self, file: Place) -> pa.Schema:
+    def _schema_of(self, file: Place, attempts: int = 8) -> pa.Schema:
         try:
             with opened(file) as parquet:
                 schema = parquet.schema_arrow
         except DataError:
             raise self._foreign(file) from None
+        except StorageError:  # On an object store, a read fails when an overlapping run replaces the file.
+            if attempts == 1:
+                raise
+            return self._schema_of(file, attempts - 1)
         has_scores = _MARK in (schema.metadata or {}) or {"pc", "pc_1"} & set(schema.names)
         if VERSION_COLUMN not in schema.names or not has_scores:
             raise self._foreign(file)

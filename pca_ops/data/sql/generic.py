@@ -22,7 +22,11 @@ from pca_ops.errors import DataError, OptionError, StorageError, TargetError, mi
 _MYSQL_FLOAT = 4  # The protocol's code for single precision, which the server prints with six digits.
 _LOCK_SECONDS = 3600
 _VALUES_AT_ONCE = 200_000  # As Python objects, each takes some 40 bytes.
-_PERMANENT = re.compile(r"no such|syntax error|not a database|Access denied|Unknown (column|database)|command denied")
+# Mistakes that drivers report in the same class as an outage.
+_PERMANENT = re.compile(
+    r"no such|syntax error|not a database|readonly|ambiguous|denied|Unknown (column|database)|(?i:duplicate) column"
+    r"|Incorrect \w+ value|doesn't (exist|have a default)"
+)
 
 
 class GenericSession:
