@@ -75,7 +75,7 @@ def postgres_programs():
 
 
 @contextmanager
-def postgres_server(programs=None):
+def postgres_server(programs=None, tls=True):
     """Yields the URL of its superuser. It offers TLS, and asks for a password."""
     import psycopg
     import sqlalchemy as sa
@@ -89,7 +89,7 @@ def postgres_server(programs=None):
             [*certificate.split(), "-keyout", "data/server.key"],
         ):
             subprocess.run(command, check=True, capture_output=True, **as_user)
-        settings = ["listen_addresses=127.0.0.1", f"port={port}", "unix_socket_directories=", "fsync=off", "ssl=on"]
+        settings = ["listen_addresses=127.0.0.1", f"port={port}", "unix_socket_directories=", "fsync=off", f"ssl={tls}"]
         command = [programs / "postgres", "-D", "data", *(part for setting in settings for part in ("-c", setting))]
 
         def ready():
@@ -101,7 +101,7 @@ def postgres_server(programs=None):
 
 
 @contextmanager
-def mariadb_server():
+def mariadb_server(*settings):
     import pymysql
     import sqlalchemy as sa
 
@@ -110,7 +110,7 @@ def mariadb_server():
     )
     port = free_port()
     with server_folder() as (folder, as_user):
-        common = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=16M"]
+        common = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=16M", *settings]
         subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], check=True, capture_output=True, **as_user)
         quoted = PASSWORD.replace("'", "''")
         (folder / "init.sql").write_text(f"GRANT ALL ON *.* TO pca@'127.0.0.1' IDENTIFIED BY '{quoted}';\n")

@@ -1,0 +1,45 @@
+"""Runs in processes of their own, forked from one that has the imports loaded."""
+
+import multiprocessing
+import os
+import signal
+import sys
+
+import pca_ops
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    ["pca_ops.api.functions", "pca_ops.data.sql.postgres", "pca_ops.data.sql.generic", "pandas", "pymysql", "s3fs"]
+)
+
+
+def start(options, before=None):
+    """`before` runs first, in the new process."""
+    process = _context.Process(target=_run, args=(options, before))
+    process.start()
+    return process
+
+
+def finish(processes, seconds=120):
+    """Exit codes: 0, 1 for a clear error, or minus the signal."""
+    for process in processes:
+        process.join(seconds)
+    codes = [process.exitcode for process in processes]
+    for process in processes:
+        process.kill()
+    return codes
+
+
+def die_after_the_model_is_stored():
+    from pca_ops.store.versions import ModelStore
+
+    ModelStore.complete = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _run(options, before):
+    if before:
+        before()
+    try:
+        pca_ops.run(**options)
+    except pca_ops.PCAError as error:
+        sys.exit(str(error))
