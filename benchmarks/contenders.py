@@ -1,0 +1,197 @@
+"""One contender, once, in this fresh process: `python -m benchmarks.contenders NAME JOB_JSON`.
+
+Each makes its imports, yields, does the job, and yields the variances that it found.
+"""
+
+import json
+import pickle
+import re
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+Job = dict[str, Any]
+Steps = Iterator[Any]
+
+
+def api(job: Job) -> Steps:
+    from pca_ops import run
+
+    yield
+    yield run(**job).explained_variance
+
+
+def command(job: Job) -> Steps:
+    import contextlib
+    import io
+
+    from pca_ops.cli import commands
+
+    yield
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in job.items()]
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        commands(["run", "--json", *flags], standalone_mode=False)
+    yield json.loads(output.getvalue())["explained_variance"]
+
+
+def operator(job: Job) -> Steps:
+    from pca_ops import PCAOperator
+
+    yield
+    yield PCAOperator(task_id="reduce", **job).execute({})["explained_variance"]
+
+
+def python_operator(job: Job) -> Steps:
+    from airflow.providers.standard.operators.python import PythonOperator
+
+    yield
+    yield PythonOperator(task_id="reduce", python_callable=lambda: list(pandas(job))[-1]).execute({})
+
+
+def pandas(job: Job) -> Steps:
+    import pandas as pd
+
+    estimator = _estimator(job)
+    yield
+    source, target = job["source"], job.get("target")
+    if isinstance(source, dict) and "table" in source:
+        frame = pd.read_sql_query(f"SELECT * FROM {source['table']}", source["url"])
+    else:
+        frame = pd.read_parquet(**source) if isinstance(source, dict) else pd.read_parquet(source)
+    names = [name for name in frame.columns if name.startswith("f_")]
+    if names == ["f_all"]:
+        import numpy as np
+
+        values = np.stack(frame["f_all"].to_numpy())
+    else:
+        values = frame[names].to_numpy()
+    if job.get("weight"):  # scikit-learn's PCA takes no weights.
+        estimator.fit(values.repeat(frame[job["weight"]], axis=0))
+    columns, variances = _reduce(job, estimator, values, names)
+    output = pd.DataFrame({"id": frame["id"], **columns}, copy=False)
+    if isinstance(target, dict) and "table" in target:
+        output.to_sql(target["table"], target["url"], if_exists="replace", index=False, chunksize=50_000)
+    elif target:
+        output.to_parquet(**target) if isinstance(target, dict) else output.to_parquet(target)
+    yield variances
+
+
+def polars(job: Job) -> Steps:
+    import polars as pl
+
+    estimator = _estimator(job)
+    yield
+    frame = pl.read_parquet(job["source"])
+    names = [name for name in frame.columns if name.startswith("f_")]
+    if names == ["f_all"]:
+        values = frame["f_all"].list.to_array(len(frame["f_all"][0])).to_numpy()
+    else:
+        values = frame.select(names).to_numpy()
+    keys = frame["id"]
+    del frame
+    columns, variances = _reduce(job, estimator, values, names)
+    if job.get("target"):
+        pl.DataFrame({"id": keys, **columns}).write_parquet(job["target"], compression="uncompressed", statistics=False)
+    yield variances
+
+
+def adbc(job: Job) -> Steps:
+    import pandas as pd
+    from adbc_driver_postgresql import dbapi
+
+    estimator = _estimator(job)
+    yield
+    with dbapi.connect(job["source"]["url"].replace("+psycopg", "").replace(" ", "%20")) as connection:
+        frame = pd.read_sql_query(f"SELECT * FROM {job['source']['table']}", connection)
+        columns, variances = _reduce(job, estimator, frame.drop(columns="id").to_numpy(), [])
+        output = pd.DataFrame({"id": frame["id"], **columns}, copy=False)
+        output.to_sql(job["target"]["table"], connection, if_exists="replace", index=False)
+    yield variances
+
+
+def incremental(job: Job) -> Steps:
+    import numpy as np
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    from sklearn.decomposition import IncrementalPCA
+
+    yield
+    file, pca = pq.ParquetFile(job["source"], pre_buffer=False, buffer_size=65536), IncrementalPCA(job["n_components"])
+    for batch in file.iter_batches(20_000):
+        pca.partial_fit(np.asarray(batch.drop_columns("id").to_tensor(row_major=False)))
+    writer = None
+    for batch in file.iter_batches(20_000):
+        scores = pca.transform(np.asarray(batch.drop_columns("id").to_tensor(row_major=False)))
+        output = pa.table({"id": batch["id"], **_score_columns(scores)})
+        writer = writer or pq.ParquetWriter(job["target"], output.schema, compression="none", use_dictionary=False)
+        writer.write_table(output)
+    writer.close()
+    yield pca.explained_variance_.tolist()
+
+
+def kernel_pca(job: Job) -> Steps:
+    yield from polars({**job, "exact": True})
+
+
+def _estimator(job: Job) -> Any:
+    from sklearn.decomposition import PCA, KernelPCA
+    from sklearn.pipeline import make_pipeline
+
+    if job.get("mode") == "transform":
+        return pickle.loads(Path(f"{job['model']}.pickle").read_bytes())
+    steps = []
+    if job.get("missing") == "mean":
+        from sklearn.impute import SimpleImputer
+
+        steps.append(SimpleImputer())
+    if job.get("scale"):
+        from sklearn.preprocessing import StandardScaler
+
+        steps.append(StandardScaler())
+    if job.get("exact"):
+        return make_pipeline(KernelPCA(job["n_components"], kernel="rbf", gamma=job["kernel"]["gamma"]))
+    if kernel := job.get("kernel"):
+        from sklearn.kernel_approximation import Nystroem
+
+        steps.append(Nystroem(gamma=kernel["gamma"], n_components=kernel["landmarks"], random_state=0))
+    return make_pipeline(*steps, PCA(job["n_components"], random_state=0))
+
+
+def _reduce(job: Job, estimator: Any, values: Any, names: list[str]) -> tuple[dict[str, Any], list[float]]:
+    pca = estimator[-1]
+    if job.get("mode") == "transform" or job.get("weight"):
+        scores = estimator.transform(values)
+    elif job.get("target"):
+        scores = estimator.fit_transform(values)
+    else:
+        return {}, estimator.fit(values)[-1].explained_variance_.tolist()
+    if job.get("mode") != "transform":
+        Path(f"{job['model']}.pickle").write_bytes(pickle.dumps(estimator))
+    variances = pca.eigenvalues_ / (len(values) - 1) if job.get("exact") else pca.explained_variance_
+    columns = {"pc": scores} if job.get("emit") == "vector" else _score_columns(scores)
+    if job.get("emit") == "reconstruction":
+        columns = dict(zip(names, pca.inverse_transform(scores).T, strict=True))
+    if "monitor" in job:
+        import numpy as np
+
+        squares = (values - pca.inverse_transform(scores)) ** 2
+        t2, spe = (scores**2 / variances).sum(axis=1), squares.sum(axis=1)
+        outlier = (t2 > np.quantile(t2, 0.99)) | (spe > np.quantile(spe, 0.99))
+        columns |= {"t2": t2, "spe": spe, "is_outlier": outlier, "top_feature": squares.argmax(axis=1)}
+    return columns, variances.tolist()
+
+
+def _score_columns(scores: Any) -> dict[str, Any]:
+    return {f"pc_{index + 1}": column for index, column in enumerate(scores.T)}
+
+
+if __name__ == "__main__":
+    steps = globals()[sys.argv[1]](json.loads(sys.argv[2]))
+    next(steps)
+    began = time.perf_counter()
+    variances = next(steps)
+    seconds = time.perf_counter() - began
+    peak_kb = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    print(json.dumps({"work": seconds, "peak_mb": peak_kb * 1024 / 1e6, "variances": variances}))

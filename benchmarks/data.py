@@ -1,0 +1,57 @@
+"""Seeded data: factors whose variances fall off as a power law, plus noise, written with pyarrow's defaults."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+GROUP_ROWS = 1024 * 1024  # pyarrow's default
+
+
+def matrix(rows: int, width: int, dtype: str = "float64", seed: int = 0, factors: int = 200) -> np.ndarray:
+    """With no factors it is pure noise, the hardest case for an iteration."""
+    factors = min(factors, width)
+    model, random = np.random.default_rng(1234), np.random.default_rng(seed)
+    loadings = model.standard_normal((width, factors), dtype) / np.arange(1, factors + 1, dtype=dtype) ** 0.5
+    columns = random.standard_normal((width, rows), dtype)
+    columns += loadings @ random.standard_normal((factors, rows), dtype)
+    columns += model.uniform(-3, 3, (width, 1)).astype(dtype)
+    return columns.T
+
+
+def table(rows: int, width: int, first: int = 0, kind: str = "", **options: object) -> pa.Table:
+    values, ids = matrix(rows, width, seed=first, **options), np.arange(first, first + rows)
+    columns = {"id": [f"customer-{number:012x}" for number in ids * 7919] if kind == "string keys" else ids}
+    if kind == "list":
+        return pa.table({**columns, "f_all": pa.ListArray.from_arrays(np.arange(rows + 1) * width, values.ravel())})
+    if kind == "weights":
+        columns["w"] = 1 + ids % 3
+    random = np.random.default_rng(first)
+    for index, column in enumerate(values.T):
+        columns[f"f_{index}"] = pa.array(column, mask=random.random(rows) < 1e-3 if kind == "nulls" else None)
+    return pa.table(columns)
+
+
+def tables(rows: int, width: int, step: int = GROUP_ROWS, **options: object) -> Iterator[pa.Table]:
+    return (table(min(step, rows - first), width, first, **options) for first in range(0, rows, step))
+
+
+def parquet(
+    folder: Path, rows: int, width: int, files: int = 1, group_rows: int = GROUP_ROWS, **options: object
+) -> str:
+    """Writes the data unless it is there, and returns its path."""
+    name = "-".join(str(part).replace(" ", "_") for part in (rows, width, files, group_rows, *options.values()))
+    path, partial = folder / (f"{name}.parquet" if files == 1 else name), folder / "partial"
+    if path.exists():
+        return str(path)
+    if files == 1:
+        with pq.ParquetWriter(partial, table(1, width, **options).schema) as writer:
+            for part in tables(rows, width, group_rows, **options):
+                writer.write_table(part, group_rows)
+    else:
+        partial.mkdir()
+        for index, part in enumerate(tables(rows, width, rows // files, **options)):
+            pq.write_table(part, partial / f"part-{index:05}.parquet")
+    return str(partial.rename(path))
