@@ -2,9 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
+OLDEST := .venv-oldest
+OPERATOR_TESTS := $(addprefix tests/e2e/test_,$(addsuffix .py,operator assets lineage masking job_dags plugin))
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test lint bench faults spark-faults bench-spark pins install-all
+.PHONY: help demo test test-oldest schema lint bench faults spark-faults bench-spark pins install-all
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' Makefile
@@ -14,6 +16,12 @@ demo: $(VENV)/.base ## Run an example DAG through Airflow
 
 test: $(VENV)/.dev ## Run the tests; those whose server is not installed skip, and say how to install it
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+test-oldest: $(OLDEST)/.ready ## Run the operator's tests on the oldest supported Airflow
+	$(OLDEST)/bin/pytest -n 2 --dist loadfile $(OPERATOR_TESTS) $(ARGS)
+
+schema: $(VENV)/.base ## Regenerate the JSON Schema of job files from the spec
+	$(BIN)/pca-ops schema > docs/job.schema.json
 
 lint: $(VENV)/.dev ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -39,11 +47,20 @@ install-all: $(VENV)/.dev ## Add Spark and Airflow's MySQL provider, which need 
 pins: $(BIN)/uv ## Pin the newest versions that pyproject.toml allows
 	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
 		--all-extras --group dev --group system pyproject.toml -o constraints.txt
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+		--extra postgres --extra sklearn --group oldest pyproject.toml -o .ci/constraints-oldest.txt
 
 $(BIN)/uv:
 	@echo "Setting up $(VENV)"
 	@$(PYTHON) -m venv $(VENV)
 	@$(BIN)/pip install --quiet --disable-pip-version-check uv==0.14.0
+
+# That Airflow needs older libraries than constraints.txt pins, so it has pins of its own.
+$(OLDEST)/.ready: $(BIN)/uv pyproject.toml .ci/constraints-oldest.txt
+	@$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
+	@$(BIN)/uv pip install --quiet --compile-bytecode --python $(OLDEST)/bin/python \
+		--constraints .ci/constraints-oldest.txt --editable ".[postgres,sklearn]" --group oldest
+	@touch $@
 
 $(VENV)/.base: $(BIN)/uv pyproject.toml constraints.txt
 	@$(INSTALL) --editable .

@@ -1,4 +1,4 @@
-"""One model for each region, from one mapped task. Each region replaces its own partition of one table."""
+"""One model for each region, from one mapped task."""
 
 from airflow.sdk import DAG
 
@@ -14,7 +14,7 @@ with DAG("pca_regions", schedule=None, tags=["pca"], doc_md=__doc__) as dag:
             "sql": "select * from customer_features where region = :region",
             "parameters": {"region": REGION},
         },
-        target={"conn_id": "warehouse", "table": "ml.regional_pcs"},
+        target={"conn_id": "warehouse", "table": f"ml.customer_pcs_{REGION}"},
         model={"conn_id": "warehouse", "name": f"customers_{REGION}"},
         keys=["customer_id"],
         features=["spend_*", "visits_*"],

@@ -96,16 +96,11 @@ def _empty_dag(settings: DagSettings, path: Path) -> DAG:
             include={"description", "start_date", "catchup", "max_active_runs", "tags"}, exclude_none=True
         ),
     )
-    _check_schedule(dag)
+    try:
+        dag.validate()  # Airflow would do so later, and blame the factory's whole file.
+    except Exception as error:
+        raise OptionError(f"Cannot use the schedule {settings.schedule!r}: {error}") from None
     return dag
-
-
-def _check_schedule(dag: DAG) -> None:
-    """Airflow would find a bad cron expression only later, and blame the factory's whole file."""
-    from airflow.serialization.encoders import coerce_to_core_timetable
-
-    dag.validate()
-    coerce_to_core_timetable(dag.timetable).validate()
 
 
 def _check(options: dict[str, Any]) -> None:
