@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 
@@ -48,10 +48,11 @@ class Cluster:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Actions in this block end when the run is stopped. Others in the same session go on."""
-        session, tag = self.session, f"pca-ops-{uuid.uuid4().hex}"
-        session.addTag(tag)
+        tag = f"pca-ops-{uuid.uuid4().hex}"
+        add, remove, cancel = _tagging(self.session)
+        add(tag)
         try:
-            with self.control.interruptible(partial(session.interruptTag, tag)):
+            with self.control.interruptible(partial(cancel, tag)):
                 yield
         except PCAError:
             raise
@@ -59,7 +60,7 @@ class Cluster:
             self.control.check()
             raise _readable(error) from None
         finally:
-            session.removeTag(tag)
+            remove(tag)
 
     def sql(self, statement: str) -> list[Row]:
         with self.running():
@@ -78,16 +79,25 @@ class Cluster:
         return merged((row[REPORT] for row in rows), merge)
 
 
+def _tagging(session: SparkSession) -> tuple[Callable[[str], object], ...]:
+    """How to add a tag to this thread's jobs, remove it, and cancel by it from another thread."""
+    if not isinstance(session, SparkSession):  # Spark Connect's session is a class apart.
+        return session.addTag, session.removeTag, session.interruptTag
+    # A classic session's interruptTag knows only the tags of the thread that calls it.
+    context = session.sparkContext
+    return context.addJobTag, context.removeJobTag, context.cancelJobsWithTag
+
+
 def _readable(error: Exception) -> PCAError:
     """What went wrong, without the stack traces of two languages around it."""
     text = str(error)
-    if ours := re.search(r"^pca_ops\.errors\.StorageError: (.*)", text, re.MULTILINE):
-        return StorageError(ours[1])
     if module := re.search(r"ModuleNotFoundError: No module named '(\w+)", text):
         return OptionError(
             f"Spark's executors lack the Python module {module[1]!r}. They need numpy, scipy, pandas, pyarrow, fsspec, "
             "pydantic and threadpoolctl, and s3fs for S3."
         )
+    if ours := re.search(r"^pca_ops\.errors\.StorageError: (.*)", text, re.MULTILINE):
+        return StorageError(ours[1])
     if versions := re.search(r"\[PYTHON_VERSION_MISMATCH].*", text):
         return OptionError(f"Spark's executors must run this process's version of Python. {versions[0]}")
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("\t")]

@@ -52,7 +52,7 @@ class Parcel(Generic[T]):
     def of(cls, value: T) -> Self:
         content = io.BytesIO()
         pickler = _Pickler(content)
-        pickler.dump(value)
+        pickler.dump(value)  # type: ignore[no-untyped-call]
         return cls(content.getvalue(), pickler.secrets)
 
     def open(self) -> T:

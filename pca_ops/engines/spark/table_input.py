@@ -53,7 +53,8 @@ class TableInput:
     def _sizes(self) -> list[int]:
         """The rows of each partition. Counting reads no column."""
         with self._table.cluster.running():
-            counted = dict(self._frame.selectExpr("spark_partition_id() AS part").groupBy("part").count().collect())
+            rows = self._frame.selectExpr("spark_partition_id() AS part").groupBy("part").count().collect()
+        counted = {row["part"]: row["count"] for row in rows}
         return [counted.get(index, 0) for index in range(max(counted, default=-1) + 1)]
 
     def _schema_of(self, selection: Selection) -> pa.Schema:
