@@ -121,7 +121,7 @@ def test_a_failed_insert_keeps_the_old_rows(job, database):
     pca_ops.run(**job)
     database.sql("CREATE UNIQUE INDEX one_each ON scores (id)")
     database.write("features", features(300).assign(id=np.arange(300) % 299))
-    with pytest.raises(DataError, match="(?i)unique|duplicate"):
+    with pytest.raises(DataError, match=r"(?i)unique|duplicate"):
         pca_ops.run(**job)
     assert len(database.read("scores")) == 200
 

@@ -80,7 +80,8 @@ def airflow(tmp_path_factory):
 @pytest.fixture(scope="module")
 def page(airflow):
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1600, "height": 1200}, base_url=airflow.url)
+        # In a narrower window, the last tabs fold into a menu.
+        page = browser.new_page(viewport={"width": 2000, "height": 1200}, base_url=airflow.url)
         page.set_default_timeout(45_000)
         page.goto("/")
         page.fill("input[name=username]", "admin")
@@ -104,7 +105,7 @@ def report_path(airflow, dag_id, map_index=-1):
 
 def open_tab(page, airflow, dag_id, task="reduce"):
     page.goto(f"/dags/{dag_id}/runs/{quote(run_of(airflow, dag_id))}/tasks/{task}")
-    page.locator("a[href$='plugin/pca-report']").click()
+    page.locator("a[href*='plugin/pca-report']").click()
     frame = page.frame_locator("iframe")
     frame.locator("#scree").wait_for()
     return frame
@@ -229,7 +230,7 @@ def test_other_operators_have_no_tab(airflow, page):
     page.goto(f"/dags/on_model/runs/{quote(run_of(airflow, 'on_model'))}/tasks/note")
     page.locator("a[href$='/xcom']").wait_for()
     page.wait_for_load_state("networkidle")
-    assert page.locator("a[href$='plugin/pca-report']").count() == 0
+    assert page.locator("a[href*='plugin/pca-report']").count() == 0
 
 
 @pytest.mark.parametrize("service", ["scheduler", "dag-processor"])

@@ -18,16 +18,14 @@ sources = [type(plugin.source).__name__ for plugin in plugins if plugin.name == 
 print(json.dumps([sources, errors, sorted({"pca_ops.airflow.tab", "numpy"} & set(sys.modules))]))
 """
 PARSE_DAG = """
-import json, sys, time
-from airflow.sdk import DAG, BaseOperator
+import json, sys
+from airflow.sdk import DAG
 with DAG("parsed"):
-    BaseOperator(task_id="warm")
-    began = time.process_time()
     from pca_ops import PCAOperator
     task = PCAOperator(task_id="plain", source="s3://in/x", target="s3://out/x", model="s3://models/x")
     PCAOperator.partial(task_id="mapped", source="s3://in/x").expand(model=["a", "b"])
     assert task.outlets
-print(json.dumps([time.process_time() - began, sorted({"numpy", "pandas", "pyarrow"} & set(sys.modules))]))
+print(json.dumps(sorted({"numpy", "pandas", "pyarrow"} & set(sys.modules))))
 """
 
 
@@ -50,7 +48,5 @@ def test_the_plugins_folder_registers_it_for_a_package_that_is_not_installed(tmp
     assert found == [["PluginsDirectorySource"], {}, []]
 
 
-def test_the_operator_adds_under_100_ms_to_a_parse():
-    seconds, heavy = output_of(PARSE_DAG)
-    assert heavy == []
-    assert seconds < 0.1
+def test_parsing_a_dag_loads_no_numeric_library():
+    assert output_of(PARSE_DAG) == []

@@ -1,0 +1,108 @@
+"""The docs' examples run, their links lead somewhere, and the options reference agrees with the spec."""
+
+import json
+import re
+import subprocess
+import sysconfig
+from dataclasses import fields
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pca_ops
+from pca_ops.spec.engine import Engine
+from pca_ops.spec.job import Job, Kernel, Monitor
+from tests.support.airflow import states
+from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
+
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
+
+
+def examples(page, languages):
+    return list(re.finditer(rf"```({languages})\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+def unindented(text):
+    return "\n".join(line.strip() for line in text.splitlines())
+
+
+def test_the_readmes_dag_runs(load_dags, sqlite, monkeypatch):
+    frame = features(width=10).rename(columns={"id": "customer_id"})
+    sqlite.write("features", pd.concat([frame.assign(ds="2026-01-01"), frame[:50].assign(ds="2026-01-02")]))
+    monkeypatch.setenv(
+        "AIRFLOW_CONN_WAREHOUSE", json.dumps({"conn_type": "sqlite", "host": sqlite.engine.url.database})
+    )
+    dag = load_dags(examples(ROOT / "README.md", "python")[0][2])["customer_pcs"]
+    assert set(states(dag.test(logical_date=datetime(2026, 1, 1, tzinfo=UTC))).values()) == {"success"}
+    values = frame.filter(like="f_")
+    assert_same_up_to_sign(scores_of(sqlite.read("customer_pcs")), sklearn_scores(values / values.std(), 8))
+
+
+@pytest.mark.parametrize("page", ["python.md", "models.md"])
+def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=":")
+    names = {}
+    for _, language, code in (match.group(0, 1, 2) for match in examples(DOCS / page, "python|sh")):
+        if language == "python":
+            exec(code, names)
+        else:
+            subprocess.run(["sh", "-ec", code], check=True)
+    assert pca_ops.load_model("models/digits").n_components
+
+
+@pytest.mark.parametrize("page", ["airflow.md", "job-files.md", "spark.md"])
+def test_each_example_is_an_excerpt_of_the_file_linked_before_it(page):
+    found = examples(DOCS / page, "python|yaml")
+    assert found
+    for example in found:
+        source = re.findall(r"\]\((\.\./dags/[^)]+)\)", example.string[: example.start()])[-1]
+        assert unindented(example[2]) in unindented((DOCS / source).read_text())
+
+
+@pytest.mark.parametrize(
+    "options", [{"missing": "mean", "scale": True, "whiten": True}, {"center_output": False}, {"features": "embedding"}]
+)
+def test_the_numpy_reader_gives_the_runs_scores(job, options):
+    frame = features()
+    frame["embedding"] = list(frame.filter(like="f_").to_numpy())
+    if "missing" in options:
+        frame.loc[::9, "f_1"] = np.nan
+    frame.to_parquet(job["source"])
+    pca_ops.run(**job | options)
+    exec(examples(DOCS / "format.md", "python")[0][2], names := {})
+    found = names["scores"](f"{job['model']}/versions/000001.npz", frame)
+    np.testing.assert_allclose(found, scores_of(pd.read_parquet(job["target"])), atol=1e-12)
+
+
+def test_the_options_reference_has_every_option_with_its_default():
+    text = (DOCS / "options.md").read_text().partition("## What a run writes")[0]
+    documented = dict(re.findall(r"^\| `([\w.]+)` \| `?(.+?)`? \|", text, re.MULTILINE))
+    expected = {}
+    for prefix, group in {"": Job, "kernel.": Kernel, "monitor.": Monitor, "engine.": Engine}.items():
+        for name, field in group.model_fields.items():
+            default = getattr(field.default, "type", field.default)
+            shown = "required" if field.is_required() else "none" if default in (None, [], {}) else json.dumps(default)
+            expected[prefix + name] = shown
+    assert documented == expected
+
+
+def test_the_reference_has_every_key_of_the_result_and_every_error():
+    text = (DOCS / "options.md").read_text().partition("## The result")[2].partition("## Limits")[0]
+    first_cells = " ".join(re.findall(r"^\| (`.+?) \|", text, re.MULTILINE))
+    errors = {error.__name__ for error in pca_ops.PCAError.__subclasses__()}
+    assert set(re.findall(r"`(\w+)`", first_cells)) == {field.name for field in fields(pca_ops.Result)} | errors
+
+
+@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *DOCS.glob("*.md")], ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_its_heading(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
