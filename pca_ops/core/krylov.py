@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
 
 import numpy as np
 
-from pca_ops.core.rows import Array, Block, Rows, add_arrays, require_memory
+from pca_ops.core.rows import Array, Block, Rows, add_into, require_memory
 from pca_ops.core.solvers import ROUNDOFF, Spectrum, kept_count
 from pca_ops.errors import DataError
 
@@ -36,15 +36,22 @@ def solve_iteratively(
     # Subtracting the mean after the product saves a copy, and is safe while the mean is small beside the spread.
     centre_first = bool(((mean / scale) ** 2).sum() * rows.count() > 4 * total)
     basis = image = np.empty((0, width))
+    room = np.empty((2, 0, width))  # for the basis and its image to grow in
     projected = np.empty((0, 0))
     directions = random.standard_normal((_block_size(count, width), width))
 
     for _ in range(_MAX_PASSES):
         require_memory(needed_memory(width, count), memory, f"Finding {count:,} components", "ask for fewer")
         directions = _orthonormal(directions[: width - len(basis)], basis)
-        product = partial(_scatter_product, directions / scale, mean, single, centre_first)
-        applied = np.asarray(rows.fold(product, add_arrays, directions.nbytes)) / scale
-        basis, image = np.vstack([basis, directions]), np.vstack([image, applied])
+        product = _scatter_product((directions / scale).astype("f4" if single else "f8"), mean, centre_first)
+        applied = np.asarray(rows.fold(product, add_into, directions.nbytes)) / scale
+        old, new = len(basis), len(basis) + len(directions)
+        if new > room.shape[1]:
+            room = np.empty((2, max(new, _capacity(_block_size(count, width), width, memory)), width))
+        if basis.base is not room:
+            room[0, :old], room[1, :old] = basis, image
+        room[0, old:new], room[1, old:new] = directions, applied
+        basis, image = room[:, :new]
         projected = np.pad(projected, (0, len(directions)))
         projected[-len(directions) :] = applied @ basis.T
         values, vectors = np.linalg.eigh(projected)  # reads the lower triangle only
@@ -67,7 +74,7 @@ def solve_iteratively(
 
         fresh = random.standard_normal((max(size - len(axes), not unsettled.any()), width))
         directions = np.vstack([residuals[unsettled], fresh])
-        if len(basis) + size > max(3 * size, min(8 * size, memory // (64 * width))):
+        if len(basis) + size > _capacity(size, width, memory):
             kept = vectors[: 2 * size]
             basis, image, projected = kept @ basis, kept @ image, np.diag(values[: len(kept)])
     raise DataError(f"The variances did not settle in {_MAX_PASSES} passes. Ask for fewer components, or solver='svd'.")
@@ -77,6 +84,11 @@ def _block_size(count: int, width: int) -> int:
     return min(width, count + max(10, count // 4))
 
 
+def _capacity(size: int, width: int, memory: int) -> int:
+    """How many directions the basis holds before a restart."""
+    return max(3 * size, min(8 * size, memory // (64 * width)))
+
+
 def _error_bounds(values: Array, residuals: Array) -> Array:
     """A Ritz value is within its residual of an eigenvalue, and within residual² / gap to those beyond the block."""
     gaps = np.maximum(values - values[-1], residuals)
@@ -84,30 +96,39 @@ def _error_bounds(values: Array, residuals: Array) -> Array:
 
 
 def _orthonormal(directions: Array, basis: Array) -> Array:
-    """Rows that span the directions outside the basis. Twice, as one round leaves rounding error inside it."""
+    """Rows that span the directions outside the basis. A second round removes what cancellation left of it."""
     for _ in range(2):
+        before = np.linalg.norm(directions, axis=1)
         directions = directions - (directions @ basis.T) @ basis
-        lengths = np.linalg.norm(directions, axis=1, keepdims=True)
-        directions /= np.where(lengths > 0, lengths, 1)
-        values, vectors = np.linalg.eigh(directions @ directions.T)
-        if values[0] > 1e-10:
-            directions = (vectors / np.sqrt(values)).T @ directions
-        else:  # Householder's QR is far slower, but completes directions that have run out of rank.
-            directions = np.linalg.qr(np.vstack([basis, directions]).T)[0].T[len(basis) :]
+        products = directions @ directions.T
+        lengths = np.sqrt(products.diagonal())
+        divisors = np.where(lengths > 0, lengths, 1)
+        values, vectors = np.linalg.eigh(products / np.outer(divisors, divisors))
+        if values[0] <= 1e-10:  # Householder's QR is far slower, but completes directions that have run out of rank.
+            return np.asarray(np.linalg.qr(np.vstack([basis, directions / divisors[:, None]]).T)[0].T[len(basis) :])
+        directions = ((vectors / np.sqrt(values)).T / divisors) @ directions
+        if values[0] > 1e-3 and (2 * lengths > before).all():
+            break
     return directions
 
 
-def _scatter_product(directions: Array, mean: Array, single: bool, centre_first: bool, block: Block) -> Array:
-    """`directions` times the block's scatter about the mean."""
-    dtype = np.float32 if single else np.float64
-    if centre_first:
-        origin = mean.astype(dtype)
-        values, mean = np.subtract(block.values, origin, dtype=dtype), mean - origin
-    else:
-        values = block.values.astype(dtype, copy=False)
-    scores = directions.astype(dtype) @ values.T - (directions @ mean)[:, None]
-    if block.weights is not None:
-        scores *= block.weights
-    product = np.outer(scores.sum(axis=1), -mean)
-    product += scores.astype(dtype) @ values
+def _scatter_product(directions: Array, mean: Array, centre_first: bool) -> Callable[[Block], Array]:
+    """Makes a block's share of `directions` times the scatter about the mean, in the directions' type.
+
+    The scores sum to zero over all blocks, so the second product needs no centring.
+    """
+    dtype = directions.dtype
+    origin = mean.astype(dtype)
+    shift = (directions @ (mean - origin if centre_first else mean)).astype(dtype)
+
+    def product(block: Block) -> Array:
+        values = (
+            np.subtract(block.values, origin, dtype=dtype) if centre_first else block.values.astype(dtype, copy=False)
+        )
+        scores = directions @ values.T
+        scores -= shift[:, None]
+        if block.weights is not None:
+            scores *= block.weights
+        return np.asarray(scores @ values)
+
     return product

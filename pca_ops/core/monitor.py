@@ -11,7 +11,7 @@ import numpy as np
 
 from pca_ops.core.fit import Fitter
 from pca_ops.core.projection import Projection
-from pca_ops.core.rows import Array, Block, Derived, Rows, add_arrays
+from pca_ops.core.rows import Array, Block, Derived, Rows, add_into
 from pca_ops.core.summary import Form, Summary
 from pca_ops.errors import DataError, ModelError
 from pca_ops.spec.job import Monitor
@@ -36,7 +36,7 @@ def calibrate(model: Projection, fitter: Fitter, rows: Rows) -> Projection:
         models = _held_out_models(fitter, summaries or {})
     else:
         models = {fold: fitter.fit(Derived(rows, partial(_without, count, fold))) for fold in range(FOLDS)}
-    sums = np.asarray(rows.fold(partial(_residual_sums, count, models), add_arrays))
+    sums = np.asarray(rows.fold(partial(_residual_sums, count, models), add_into))
     return _with_moments(model, sums)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Literal, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ class Block:
     values: Array  # (rows, features), float32 or float64
     positions: Array  # each row's number in the source, from 0
     weights: Array | None = None
-    has_gaps: bool = False  # whether values holds NaN, still to be filled
+    has_gaps: bool = False  # whether values may hold NaN, still to be filled
 
     def where(self, mask: Array) -> Self:
         if mask.all():
@@ -36,8 +36,15 @@ class Block:
         if not self.has_gaps:
             return self
         values = self.values.copy(order="K")
-        np.copyto(values, fill.astype(values.dtype), where=np.isnan(values))
+        rows, columns = gaps_in(values)
+        values[rows, columns] = fill[columns]
         return replace(self, values=values, has_gaps=False)
+
+
+def gaps_in(values: Array) -> tuple[Array, ...]:
+    """The row and the column of each NaN. A search in memory order is ten times faster than `np.nonzero`."""
+    order: Literal["C", "F"] = "F" if values.flags.f_contiguous else "C"
+    return np.unravel_index(np.flatnonzero(np.isnan(values).ravel(order)), values.shape, order)
 
 
 class Rows(Protocol):
@@ -70,8 +77,11 @@ class Derived:
         return self.rows.fold(reduce_derived, merge, footprint)
 
 
-def add_arrays(first: Array, second: Array) -> Array:
-    return np.asarray(first + second)
+def add_into(total: Array, more: Array) -> Array:
+    """Their float64 sum, which may take the place of `total`."""
+    total = total.astype(float, copy=False)
+    total += more
+    return total
 
 
 def merge_optional(merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:

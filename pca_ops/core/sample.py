@@ -17,8 +17,11 @@ class Sample:
     values: Array
 
     @classmethod
-    def by_position(cls, block: Block, size: int) -> Self:
-        return cls._smallest(size, _mix(block.positions.astype(np.uint64) + np.uint64(1)), block.values)
+    def by_position(cls, block: Block, size: int, so_far: Sample | None = None) -> Self:
+        """Leaves out the rows that a merge with `so_far` would."""
+        hashes = _mix(block.positions.astype(np.uint64) + np.uint64(1))
+        wanted = so_far._admits(hashes) if so_far else slice(None)
+        return cls._smallest(size, hashes[wanted], block.values[wanted])
 
     @classmethod
     def by_value(cls, block: Block, size: int) -> Self:
@@ -28,11 +31,14 @@ class Sample:
         return cls._smallest(size, _mix(_mix(bits ^ salts).sum(axis=1)), block.values)
 
     def merge(self, other: Sample) -> Sample:
-        wanted = other.hashes < self.hashes[-1] if len(self.hashes) == self.size else slice(None)
+        wanted = self._admits(other.hashes)
         if not len(hashes := other.hashes[wanted]):
             return self
         values = np.vstack([self.values, other.values[wanted]])
         return self._smallest(self.size, np.concatenate([self.hashes, hashes]), values)
+
+    def _admits(self, hashes: Array) -> Array | slice:
+        return np.flatnonzero(hashes < self.hashes[-1]) if len(self.hashes) == self.size else slice(None)
 
     @classmethod
     def _smallest(cls, size: int, hashes: Array, values: Array) -> Self:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from pca_ops.core.rows import Array, Block
+from pca_ops.core.rows import Array, Block, gaps_in
 from pca_ops.errors import DataError
 
 # From fastest to most accurate: the scatter from float32 products, from float64 products, or its triangular factor.
 Form = Literal["scatter32", "scatter", "factor"]
-_ORIGIN_SAMPLE = 15
+_ORIGIN_SAMPLE = 128
+_CACHED_VALUES = 2**17
 _SAFE_SQUARES = {np.dtype("float32"): (1e-25, 1e35), np.dtype("float64"): (1e-280, 1e290)}
 
 
@@ -32,27 +33,45 @@ class Summary:
 
     @classmethod
     def of(cls, block: Block, form: Form) -> Self:
-        values, weights = block.values, block.weights
+        values = block.values
         dtype = values.dtype if form == "scatter32" else np.dtype("float64")
-        origin = _origin(values)
         with np.errstate(over="ignore", invalid="ignore"):
-            centred = np.subtract(values, origin, dtype=dtype)
-            row_weights = np.ones(len(values), dtype) if weights is None else weights.astype(dtype)
-            weight = float(len(values) if weights is None else weights.sum())
-            offset = row_weights @ centred / weight
-            centred -= offset
-            if weights is not None:
-                centred *= np.sqrt(row_weights)[:, None]
-            matrix = _shortened(centred) if form == "factor" else centred.T @ centred
-            summary = cls(len(values), weight, origin.astype(float), offset.astype(float), matrix, form)
-            squares = summary.squares
+            origin = _origin(values, dtype)
+            for _ in range(3):
+                summary = cls._about(origin, block, form)
+                squares = summary.squares
+                # An origin far from the mean costs digits. The nearest one that the type can hold never is.
+                far = 4 * summary.weight * summary.offset**2 > squares
+                nearest = summary.mean.astype(dtype)
+                if (nearest == origin)[far].all():
+                    break
+                origin = nearest
 
         low, high = _SAFE_SQUARES[dtype]
-        if (squares < high).all() and not centred[:, squares < low].any():
+        tiny = values[:, squares < low]
+        if (squares < high).all() and (tiny == tiny[0]).all():
             return summary
         if dtype == np.float32:
             return replace(cls.of(block, "scatter"), form=form)
         raise DataError("A feature varies by over 1e140 or under 1e-140, so its variance has no float64. Rescale it.")
+
+    @classmethod
+    def _about(cls, origin: Array, block: Block, form: Form) -> Self:
+        centred = np.subtract(block.values, origin, dtype=origin.dtype)
+        roots = np.ones(len(centred), origin.dtype)
+        weight = float(len(centred) if block.weights is None else block.weights.sum())
+        if block.weights is not None:
+            roots = np.sqrt(block.weights).astype(origin.dtype)
+            centred *= roots[:, None]
+        offset = roots @ centred / weight
+        if form == "factor":
+            centred -= offset if block.weights is None else np.outer(roots, offset)
+            matrix = _shortened(centred)
+        else:
+            shift = offset * weight**0.5
+            matrix = centred.T @ centred
+            matrix -= np.outer(shift, shift)
+        return cls(len(centred), weight, origin.astype(float), offset.astype(float), matrix, form)
 
     @property
     def mean(self) -> Array:
@@ -117,20 +136,11 @@ class Moments:
 
     @classmethod
     def of(cls, block: Block) -> Self:
-        values = block.values
-        weights = np.ones(len(values)) if block.weights is None else block.weights
-        weight = np.full(values.shape[1], weights.sum())
-        origin = _origin(values)
-        for column in np.flatnonzero(np.isnan(origin)):
-            origin[column] = np.nan_to_num(np.fmax.reduce(values[:, column]))
-        centred = np.subtract(values, origin, dtype=float)
-        if block.has_gaps:
-            gaps = np.isnan(values)
-            np.copyto(centred, 0.0, where=gaps)
-            weight = np.einsum("i,ij->j", weights, ~gaps) if block.weights is not None else weight - gaps.sum(axis=0)
-        offset = weights @ centred / np.where(weight > 0, weight, 1)
-        squares = weights @ np.square(centred, out=centred) - weight * offset**2
-        return cls(len(values), weight, origin + offset, squares.clip(0))
+        rows, width = block.values.shape
+        weights = np.ones(rows) if block.weights is None else block.weights
+        step = max(16, _CACHED_VALUES // rows)
+        parts = [_moments(block.values[:, at : at + step], weights, block.has_gaps) for at in range(0, width, step)]
+        return cls(rows, *np.hstack(parts))
 
     def merge(self, other: Moments) -> Moments:
         weight = self.weight + other.weight
@@ -140,10 +150,27 @@ class Moments:
         return Moments(self.rows + other.rows, weight, self.mean + shift * share, squares)
 
 
-def _origin(values: Array) -> Array:
-    """A typical value of each column. Being one of the column's own, it turns a constant column into exact zeros."""
+def _moments(values: Array, weights: Array, has_gaps: bool) -> Array:
+    """The weight, mean and sum of squares of a few columns."""
+    origin = values[weights.argmax()].astype(float)
+    for column in np.flatnonzero(np.isnan(origin)):
+        origin[column] = np.nan_to_num(np.fmax.reduce(values[:, column]))
+    centred = np.subtract(values, origin, order="F")
+    weight = np.full(len(origin), weights.sum())
+    if has_gaps:
+        rows, columns = gaps_in(centred)
+        centred[rows, columns] = 0.0
+        weight -= np.bincount(columns, weights[rows], len(origin))
+        weight[np.bincount(columns, minlength=len(origin)) == len(values)] = 0.0
+    offset = weights @ centred / np.where(weight > 0, weight, 1)
+    squares = weights @ np.square(centred, out=centred) - weight * offset**2
+    return np.stack([weight, origin + offset, squares.clip(0)])
+
+
+def _origin(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Roughly each column's mean. It is exact for a constant column, which so turns into exact zeros."""
     sample = values[:: max(1, len(values) // _ORIGIN_SAMPLE)]
-    return np.asarray(np.sort(sample, axis=0)[len(sample) // 2])
+    return np.asarray(sample[0] + np.subtract(sample, sample[0], dtype=dtype).mean(axis=0))
 
 
 def _shortened(factor: Array) -> Array:

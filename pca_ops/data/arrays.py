@@ -34,9 +34,13 @@ def is_numeric(kind: pa.DataType) -> bool:
 
 def to_matrix(batch: pa.RecordBatch, kind: pa.DataType) -> Array:
     """Numeric columns as one column-major matrix, with NaN for NULL."""
-    if set(batch.schema.types) != {kind}:
-        batch = pa.RecordBatch.from_arrays([as_float(column, kind) for column in batch.columns], batch.schema.names)
-    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
+    joined = pa.concat_arrays([as_float(column, kind) for column in batch.columns])
+    valid, data = joined.buffers()
+    values = np.frombuffer(data, f"f{kind.byte_width}", len(joined))
+    if joined.null_count:  # `to_tensor` takes four times as long over NULLs.
+        nulls = np.unpackbits(~np.frombuffer(valid, np.uint8), count=len(joined), bitorder="little")
+        values[np.flatnonzero(nulls.view(bool))] = np.nan
+    return values.reshape(batch.shape, order="F")
 
 
 def as_float(column: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -20,14 +20,19 @@ from pca_ops.spec.values import PartitionValue, moment, partition_text
 PACKED = "\x00features"
 
 
-def to_block(batch: pa.RecordBatch, selection: Selection, start: int, where: str) -> tuple[Block, pa.RecordBatch]:
-    """The batch's features and its keys, less the rows that `missing` drops. `start` numbers the first row."""
+def to_block(
+    batch: pa.RecordBatch, selection: Selection, start: int, where: str, values: Array | None = None
+) -> tuple[Block, pa.RecordBatch]:
+    """The batch's features and its keys, less the rows that `missing` drops.
+
+    `start` numbers the first row. `values` are the features, where they come apart from the batch.
+    """
     for name, value in selection.partition.items():
         _check_partition(batch.column(name), name, value, where)
     packed = selection.list_column or PACKED
-    if batch.schema.get_field_index(packed) >= 0:
+    if values is None and batch.schema.get_field_index(packed) >= 0:
         values = _list_matrix(batch.column(packed), selection, start, where)
-    else:
+    elif values is None:
         values = to_matrix(batch.select(selection.feature_columns), selection.float_type)
     weights = to_vector(batch.column(selection.weight), pa.float64()) if selection.weight else None
     block = checked(Block(values, np.arange(start, start + len(values)), weights), selection, where)
@@ -47,6 +52,8 @@ def checked(block: Block, selection: Selection, where: str) -> Block:
             "Every weight must be a number, zero or more."
         )
     values = block.values
+    if selection.missing == "mean" and not np.isinf(values).any():
+        return replace(block, has_gaps=True)
     with np.errstate(over="ignore", invalid="ignore"):
         # One product finds the rows to look at, far faster than a test of every value.
         suspects = np.flatnonzero(~np.isfinite(values @ np.ones(values.shape[1], values.dtype)))
@@ -64,8 +71,6 @@ def checked(block: Block, selection: Selection, where: str) -> Block:
     gaps = np.isnan(suspect_values)
     if selection.missing == "error":
         refuse(gaps, "NULL or NaN", "Set missing='drop' to leave such rows out, or missing='mean' to fill them.")
-    if selection.missing == "mean":
-        return replace(block, has_gaps=bool(gaps.any()))
     complete = np.ones(len(values), bool)
     complete[suspects[gaps.any(axis=1)]] = False
     return block.where(complete)

@@ -47,6 +47,10 @@ class Selection:
         return (self.list_width or 1) if self.is_list else len(self.feature_columns)
 
     @property
+    def row_bytes(self) -> int:
+        return self.width * (4 if self.float32 else 8)
+
+    @property
     def float_type(self) -> pa.DataType:
         return pa.float32() if self.float32 else pa.float64()
 

@@ -12,12 +12,14 @@ from typing import Protocol, Self
 
 import pyarrow as pa
 
+from pca_ops.core.fit import EXACT_UP_TO
+from pca_ops.core.rows import Array
 from pca_ops.data.arrays import plain_type
 from pca_ops.data.selection import Selection
 from pca_ops.errors import DataError
 from pca_ops.spec.job import FitOptions
 
-_BLOCK_BYTES = 4_000_000
+_BLOCK_BYTES = 8_000_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,15 @@ class Budget:
         """How many threads can each make a result of this size, while a few more wait to be merged."""
         return min(self.threads, self.memory // (6 * max(footprint, 1)))
 
+    def spool_bytes(self, rows: int | None, selection: Selection) -> int:
+        """How much of a source may wait in memory. Wide rows, which have no scatter to make room for, get more."""
+        size = (rows or 0) * selection.row_bytes
+        return (
+            size + self.memory // 50
+            if selection.width > EXACT_UP_TO and 3 * size < 2 * self.memory
+            else self.memory // 3
+        )
+
     def block_rows(self, width: int, itemsize: int = 8) -> int:
         """Few enough rows to stay in cache, yet enough that a block's products outweigh merging its summary."""
         row_bytes = max(width, 16) * itemsize
@@ -45,11 +56,12 @@ class Chunk:
     """Consecutive rows. `load` may run on any thread, so that chunks decode side by side."""
 
     rows: int
-    load: Callable[[], pa.RecordBatch]
+    load: Callable[[], pa.RecordBatch]  # called once
+    values: Array | None = None  # the features, where the batch has only the other columns
 
     @classmethod
     def of(cls, batch: pa.RecordBatch) -> Self:
-        return cls(batch.num_rows, lambda: batch)
+        return cls(batch.num_rows, [batch].pop)  # The chunk lets go of the batch as soon as it is loaded.
 
 
 class Source(Protocol):

@@ -43,11 +43,12 @@ class LocalRows:
         self._keys = source.key_schema(selection)
         self._key_types: list[pa.Schema] = []
         self._passes = 0
-        self._spool = Spool(budget.memory // 3)
+        self._sample: Sample | None = None
+        self._spool = Spool(budget.spool_bytes(source.row_count, selection))
         self._kept: list[Kept] | None = None
         self._opened = source.chunks(selection, budget)
         self._ahead = self._look_ahead()
-        size = (source.row_count or 0) * self.selection.width * (4 if selection.float32 else 8)
+        size = (source.row_count or 0) * self.selection.row_bytes
         reread = bool(self._ahead) and source.cheap_to_reread(selection, budget) and size > budget.memory // 4
         self._spools = self._keys is None or (many_passes and not reread)
 
@@ -101,6 +102,7 @@ class LocalRows:
             for seen, kept, result in in_order(self._reads(work), workers, self._budget.threads):
                 self._control.advance(seen.read)
                 tally = tally.merge(seen)
+                self._sample = tally.sample
                 if seen.read > seen.dropped:
                     kept_blocks += [kept] if kept else []
                     yield result
@@ -143,14 +145,14 @@ class LocalRows:
             start += chunk.rows
 
     def _read(self, chunk: Chunk, start: int, work: Work[T]) -> tuple[Tally, Kept | None, T | None]:
-        block, keys = to_block(chunk.load(), self.selection, start, str(self._source))
+        block, keys = to_block(chunk.load(), self.selection, start, str(self._source), chunk.values)
         if self._keys is None and keys.schema not in self._key_types:
             self._key_types.append(keys.schema)
         rows = len(block.values)
         if not rows:
             return Tally(chunk.rows, chunk.rows), None, None
         size = min(_SAMPLE_ROWS, _SAMPLE_VALUES // self.selection.width)
-        sample = None if self._passes else Sample.by_position(block, size)
+        sample = None if self._passes else Sample.by_position(block, size, self._sample)
         kept = self._keep(block, keys) if self._spools else None
         return Tally(chunk.rows, chunk.rows - rows, sample), kept, work(block, keys)
 

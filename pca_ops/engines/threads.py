@@ -25,17 +25,33 @@ def in_order(tasks: Iterable[Callable[[], T]], workers: int, threads: int) -> Ge
         yield from (task() for task in tasks)
         return
     # Workers that each start BLAS's own threads would fight over the cores.
-    with threadpool_limits(max(1, threads // workers), "blas"), ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[T]] = deque()
+    with threadpool_limits(max(1, threads // workers), "blas"), ThreadPoolExecutor(workers - 1) as pool:
+        pending: deque[tuple[Callable[[], T], Future[T]]] = deque()
         try:
+            # This thread reads the rows, and is the last worker whenever it has read far enough ahead.
             for task in tasks:
-                pending.append(pool.submit(task))
-                while pending and (len(pending) > workers + 1 or pending[0].done()):
-                    yield pending.popleft().result()
+                pending.append((task, pool.submit(task)))
+                if sum(not future.done() for _, future in pending) > workers:
+                    _help(pending)
+                while pending and (len(pending) > 2 * workers or pending[0][1].done()):
+                    yield pending.popleft()[1].result()
             while pending:
-                yield pending.popleft().result()
+                _help(pending)
+                yield pending.popleft()[1].result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _help(pending: deque[tuple[Callable[[], T], Future[T]]]) -> None:
+    """Run the last task here, unless a worker has begun it."""
+    task, future = pending[-1]
+    if future.cancel():
+        outcome: Future[T] = Future()
+        pending[-1] = task, outcome
+        try:
+            outcome.set_result(task())
+        except Exception as error:  # An earlier row's error comes first.
+            outcome.set_exception(error)
 
 
 def merge_all(merge: Callable[[T, T], T], results: Generator[T | None]) -> T | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -12,13 +12,11 @@ import pyarrow.parquet as pq
 
 from pca_ops.data.place import Place
 from pca_ops.data.source import Budget
-from pca_ops.data.spool import Spool
 from pca_ops.errors import DataError, PCAError, StorageError
 
 # While a column is being read, Arrow holds its dictionary and a page: up to a megabyte each, as files are written.
 _PAGE_BYTES = 2**20
 _COLUMN_OVERHEAD = 50_000
-_SLAB_COLUMNS = 256
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ def opened(place: Place, whole_groups: bool = False) -> Iterator[pq.ParquetFile]
             yield pq.ParquetFile(
                 source,
                 pre_buffer=remote and whole_groups,
-                buffer_size=0 if whole_groups else _PAGE_BYTES if remote else 2**16,
+                buffer_size=0 if whole_groups else _PAGE_BYTES if remote else 2**12,
                 page_checksum_verification=True,
             )
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
@@ -79,29 +77,3 @@ def columns_at_once(rows: int, budget: Budget, local: bool) -> int:
     """How many columns of a row group can be open together."""
     per_column = _COLUMN_OVERHEAD + min(8 * rows, _PAGE_BYTES) * (2.2 if local else 3.2)
     return max(1, int(0.6 * budget.memory / per_column))
-
-
-def stream_group(place: Place, group: int, columns: list[str], rows: int, budget: Budget) -> Iterator[pa.RecordBatch]:
-    """A large row group in batches. Its columns decode side by side, since two open groups would double the memory."""
-    with opened(place) as file:
-
-        def batches(names: list[str]) -> Iterator[pa.RecordBatch]:
-            yield from file.iter_batches(rows, [group], names, use_threads=budget.threads > 1 and place.is_local)
-
-        at_once = columns_at_once(file.metadata.row_group(group).num_rows, budget, place.is_local)
-        if len(columns) <= at_once:
-            yield from batches(columns)
-            return
-
-        # Too wide to open at once: set a few columns aside at a time, then join them batch by batch.
-        step = min(_SLAB_COLUMNS, max(1, at_once // 2))
-        with closing(Spool(budget.memory // 3)) as spool:
-            slabs = [
-                [spool.keep_batch(batch) for batch in batches(columns[start : start + step])]
-                for start in range(0, len(columns), step)
-            ]
-            schema = None
-            while slabs[0]:
-                parts = [slab.pop(0)() for slab in slabs]
-                schema = schema or pa.schema([field for part in parts for field in part.schema])
-                yield pa.RecordBatch.from_arrays([column for part in parts for column in part.columns], schema=schema)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
@@ -24,16 +25,18 @@ from pca_ops.spec.values import PartitionValue
 
 FIRST_FILE = "part-00000.parquet"
 _MARK = b"pca_ops.partition"  # In the schema's metadata: the partition that the file holds, as a Hive path.
-_ROW_GROUP_BYTES = 32_000_000
+_ROW_GROUP_BYTES = 16_000_000
 
 
 class RowWriter:
-    """Writes batches as row groups of a useful size."""
+    """Writes batches as row groups of a useful size, on a thread of its own so that reading goes on."""
 
     def __init__(self, file: IO[bytes], schema: pa.Schema) -> None:
         self._schema = schema
         self._batches: list[pa.RecordBatch] = []
         self._bytes = 0
+        self._encoder = ThreadPoolExecutor(1)
+        self._pending: Future[None] | None = None
         # Scores neither repeat nor compress, and trying triples the time to write them.
         others = [field for field in schema if not pa.types.is_floating(element_type(field.type))]
         names = [field.name for field in others]
@@ -43,6 +46,7 @@ class RowWriter:
             schema,
             use_dictionary=repeating,
             write_statistics=names,
+            write_batch_size=20_000,
             compression=dict.fromkeys(names, "snappy") or "none",
         )
 
@@ -57,16 +61,24 @@ class RowWriter:
 
     def finish(self) -> None:
         self._flush()
+        self._wait()
         self._writer.close()
 
     def close(self) -> None:
+        self._encoder.shutdown()
         with suppress(OSError, pa.ArrowException):
             self._writer.close()
 
     def _flush(self) -> None:
         if self._batches:
-            self._writer.write_table(pa.Table.from_batches(self._batches, self._schema))
+            self._wait()
+            table = pa.Table.from_batches(self._batches, self._schema)
+            self._pending = self._encoder.submit(self._writer.write_table, table)
         self._batches, self._bytes = [], 0
+
+    def _wait(self) -> None:
+        if self._pending:
+            self._pending.result()
 
 
 class ParquetSink:
@@ -93,6 +105,7 @@ class ParquetSink:
         """The schema to write: the layout's, in the order and types of the target's other partitions."""
         # In a folder the path holds the partition; readers fail on a column that is in both.
         fields = {field.name: field for field in layout.schema if self.is_file or field.name not in self._partition}
+        fields |= {field.name: field.with_nullable(False) for field in layout.values}  # Twice as fast to write.
         if others := self._survey()[1]:
             theirs = self._schema_of(others[0])
             if set(theirs.names) != set(fields):

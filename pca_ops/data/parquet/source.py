@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -13,17 +14,21 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from pca_ops.control import Control
-from pca_ops.data.arrays import element_type, from_vector, is_list, is_numeric, repeated
-from pca_ops.data.parquet.file import Footer, columns_at_once, read_footer, read_groups, stream_group
+from pca_ops.data.arrays import element_type, from_vector, is_list, is_numeric, repeated, to_matrix
+from pca_ops.data.parquet.file import Footer, columns_at_once, opened, read_footer, read_groups
 from pca_ops.data.parquet.listing import hive_values, list_parquet
 from pca_ops.data.place import Place
 from pca_ops.data.selection import Selection
 from pca_ops.data.source import Budget, Chunk, common_type
+from pca_ops.data.spool import Spool
 from pca_ops.errors import DataError, StorageError, listed
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_SLAB_COLUMNS = 256
+_SLAB_VALUES = 2_000_000
 _SMALL_GROUP_ROWS = 20_000  # Below this, setting up each column costs more than decoding it.
 
 
@@ -102,11 +107,15 @@ class ParquetSource:
             if group.rows <= rows and len(selection.columns) <= at_once:
                 pending.append(group)
                 continue
-            first_row = group.first_row
-            place, columns = self.listing.root / group.file, self._stored(group.file, selection)
-            for batch in stream_group(place, group.index, columns, rows, budget):
-                yield Chunk.of(self._completed(batch, group.file, first_row, selection))
-                first_row += batch.num_rows
+            with opened(self.listing.root / group.file) as file:
+                # Two open groups would double the memory. One reader feeds one other core; more need more.
+                read = partial(self._stream, file, group, budget.threads > 2 and self.place.is_local)
+                if selection.is_list or len(selection.columns) <= at_once:
+                    yield from map(Chunk.of, read(selection.columns, rows))
+                    continue
+                sizes = [min(rows, group.rows - start) for start in range(0, group.rows, rows)]
+                with closing(Spool(budget.spool_bytes(self.row_count, selection))) as spool:
+                    yield from _by_slabs(read, sizes, selection, min(_SLAB_COLUMNS, max(1, at_once // 2)), spool)
         if pending:
             yield self._deferred(pending, selection)
 
@@ -120,6 +129,14 @@ class ParquetSource:
         if changed := [name for name, stamp in self.listing.stamps.items() if now.get(name) != stamp]:
             raise StorageError(f"The source {self} changed during the run ({listed(changed)}). Run it again.")
 
+    def _stream(
+        self, file: pq.ParquetFile, group: Group, threads: bool, columns: list[str], rows: int
+    ) -> Iterator[pa.RecordBatch]:
+        first_row = group.first_row
+        for batch in file.iter_batches(rows, [group.index], self._stored(group.file, columns), use_threads=threads):
+            yield self._completed(batch, group.file, first_row, columns)
+            first_row += batch.num_rows
+
     def _deferred(self, groups: list[Group], selection: Selection) -> Chunk:
         return Chunk(sum(group.rows for group in groups), partial(self._read_small, groups, selection))
 
@@ -127,8 +144,9 @@ class ParquetSource:
         tables = []
         for file, members in groupby(groups, key=lambda group: group.file):
             run = list(members)
-            table = read_groups(self.listing.root / file, [group.index for group in run], self._stored(file, selection))
-            tables.append(self._completed(table, file, run[0].first_row, selection))
+            columns = self._stored(file, selection.columns)
+            table = read_groups(self.listing.root / file, [group.index for group in run], columns)
+            tables.append(self._completed(table, file, run[0].first_row, selection.columns))
         if len(self._schemas) > 1 and len(tables) > 1:
             features = pa.large_list(selection.float_type) if selection.is_list else selection.float_type
             types = dict.fromkeys(selection.feature_columns, features)
@@ -139,16 +157,16 @@ class ParquetSource:
             ]
         return pa.concat_batches([batch for table in tables for batch in table.to_batches()])
 
-    def _stored(self, file: str, selection: Selection) -> list[str]:
+    def _stored(self, file: str, columns: list[str]) -> list[str]:
         if not self._virtual:
-            return selection.columns
+            return columns
         names = set(self._footers[file].schema.names)
-        return [name for name in selection.columns if name in names]
+        return [name for name in columns if name in names]
 
-    def _completed(self, batch: pa.RecordBatch, file: str, first_row: int, selection: Selection) -> pa.RecordBatch:
+    def _completed(self, batch: pa.RecordBatch, file: str, first_row: int, columns: list[str]) -> pa.RecordBatch:
         """Add the columns that live in the file's path or metadata."""
         for name, kind in self._virtual.items():
-            if name not in selection.columns or batch.schema.get_field_index(name) >= 0:
+            if name not in columns or batch.schema.get_field_index(name) >= 0:
                 continue
             if name in self._footers[file].ranges:
                 start, step = self._footers[file].ranges[name]
@@ -196,6 +214,27 @@ class ParquetSource:
         return pa.schema(
             fields + [pa.field(name, kind) for name, kind in self._virtual.items() if name not in position]
         )
+
+
+def _by_slabs(
+    read: Callable[[list[str], int], Iterator[pa.RecordBatch]],
+    sizes: list[int],
+    selection: Selection,
+    step: int,
+    spool: Spool,
+) -> Iterator[Chunk]:
+    """A row group that is too wide to open at once: fill the chunks' matrices a few columns at a time."""
+    names, rows = selection.feature_columns, sizes[0]
+    matrices = [spool.reserve(size, len(names), "f4" if selection.float32 else "f8") for size in sizes]
+    for start in range(0, len(names), step):
+        slab = names[start : start + step]
+        batches = read(slab, rows * max(1, _SLAB_VALUES // (rows * step)))
+        read_ahead = (to_matrix(batch.select(slab), selection.float_type) for batch in batches)
+        parts = (values[first : first + rows] for values in read_ahead for first in range(0, len(values), rows))
+        for (fill, _), part in zip(matrices, parts, strict=True):
+            fill(start, part)
+    for batch in read(selection.other_columns or names[:1], rows):
+        yield replace(Chunk.of(batch), values=matrices.pop(0)[1]())
 
 
 def _as_feature(first: pa.DataType, second: pa.DataType) -> pa.DataType:
