@@ -26,8 +26,18 @@ HEADER = """| Workload | Contender | Seconds | Without imports | Peak MB | Times
 |---|---|--:|--:|--:|--:|--:|--:|"""
 
 
+def warm(source: Any) -> None:
+    """Bring local files into the page cache, so that whoever runs first does not pay for the disk."""
+    if isinstance(source, str):
+        for path in Path(source).iterdir() if Path(source).is_dir() else [Path(source)]:
+            with path.open("rb", buffering=0) as file:
+                while file.read(2**22):
+                    pass
+
+
 def run_once(contender: str, job: dict[str, Any]) -> dict[str, Any]:
     command = [sys.executable, "-m", "benchmarks.contenders", contender, json.dumps(job)]
+    warm(job["source"])
     began = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     seconds = time.perf_counter() - began

@@ -151,7 +151,8 @@ def _estimator(job: Job) -> Any:
 
         steps.append(StandardScaler())
     if job.get("exact"):
-        return make_pipeline(KernelPCA(job["n_components"], kernel="rbf", gamma=job["kernel"]["gamma"]))
+        options = {"kernel": "rbf", "gamma": job["kernel"]["gamma"], "eigen_solver": "arpack"}  # Its default is dense.
+        return make_pipeline(KernelPCA(job["n_components"], **options))
     if kernel := job.get("kernel"):
         from sklearn.kernel_approximation import Nystroem
 

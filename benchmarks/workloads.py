@@ -145,6 +145,7 @@ WORKLOADS: dict[str, Callable[[Path, Path], Iterator[Workload]]] = {
     "postgres-5m": partial(database, kind="postgres", shape=(5_000_000, 64, 8), peers=()),
     "window": window,
     "kernel-20k": partial(files, shape=(20_000, 20, 10), peers=("kernel_pca",), kernel=_kernel(2000)),
+    "kernel-20k-1000": partial(files, shape=(20_000, 20, 10), peers=("kernel_pca",), kernel=_kernel(1000)),
     "kernel-200k": partial(files, shape=(200_000, 20, 10), peers=("polars",), kernel=_kernel(2000)),
     "kernel-1m": partial(files, shape=(1_000_000, 20, 10), peers=("polars",), kernel=_kernel(500)),
     "scale": partial(files, shape=MEDIUM, scale=True),

@@ -257,7 +257,8 @@ def _summarize_similarities(mapping: KernelMap, block: Block) -> Summary:
         weights = None if block.weights is None else block.weights[rows]
         return Summary.of(Block(mapping.similarities(block.values[rows]), block.positions[rows], weights), "scatter")
 
-    return reduce(Summary.merge, map(part, mapping.slices(len(block.values))))
+    size = min(32_000_000, 8 * 4 * len(mapping.landmarks) ** 2 + 2_000_000)  # Rows enough to outweigh a merge.
+    return reduce(Summary.merge, map(part, mapping.slices(len(block.values), size)))
 
 
 def _some(folded: T | None) -> T:

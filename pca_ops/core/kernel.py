@@ -11,8 +11,6 @@ import numpy as np
 from pca_ops.core.rows import Array
 from pca_ops.core.solvers import ROUNDOFF
 
-_SLICE_BYTES = 32_000_000
-
 
 @dataclass(frozen=True)
 class KernelMap:
@@ -24,21 +22,21 @@ class KernelMap:
     scale: Array
     landmarks: Array  # (landmarks, features): rows of the training data, as they were read
 
-    def slices(self, rows: int) -> Iterator[slice]:
-        """Row ranges whose similarities take little memory."""
-        step = max(1, _SLICE_BYTES // (8 * len(self.landmarks)))
+    def slices(self, rows: int, size: int) -> Iterator[slice]:
+        """Row ranges whose similarities take about this many bytes."""
+        step = max(1, size // (8 * len(self.landmarks)))
         return (slice(start, start + step) for start in range(0, max(rows, 1), step))
 
     def similarities(self, values: Array) -> Array:
         """(rows, landmarks)."""
         points = self._prepared(values)
-        result: Array = points @ self._anchors.T
         if self.type == "rbf":
-            result *= 2 * self.gamma
-            result -= self.gamma * np.einsum("ij,ij->i", points, points)[:, None]
-            result -= self.gamma * np.einsum("ij,ij->i", self._anchors, self._anchors)
-            np.exp(result, out=result)
-        elif self.type == "poly":
+            # Two more columns make one product give -gamma * |point - anchor|².
+            lengths = np.einsum("ij,ij->i", points, points)
+            exponents = np.column_stack([points, lengths, np.ones(len(points))]) @ self._rbf_terms
+            return np.asarray(np.exp(exponents, out=exponents))
+        result: Array = points @ self._anchors.T
+        if self.type == "poly":
             base = result * self.gamma + self.coef0
             result = base.copy()
             for _ in range(self.degree - 1):  # Several times faster than a general power.
@@ -59,6 +57,11 @@ class KernelMap:
     @cached_property
     def _anchors(self) -> Array:
         return self._prepared(self.landmarks)
+
+    @cached_property
+    def _rbf_terms(self) -> Array:
+        anchors = self._anchors.T * self.gamma
+        return np.vstack([2 * anchors, np.full(len(self.landmarks), -self.gamma), -(anchors * self._anchors.T).sum(0)])
 
     def _prepared(self, values: Array) -> Array:
         points = (values - self.shift) / self.scale

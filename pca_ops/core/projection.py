@@ -76,7 +76,8 @@ class Projection:
     def scores(self, values: Array) -> Array:
         """(rows, features) to (rows, components), column-major and of the same float type."""
         if self.kernel:
-            parts = [self._project(self.kernel.similarities(values[rows])) for rows in self.kernel.slices(len(values))]
+            slices = self.kernel.slices(len(values), 2_000_000)  # small enough to stay in cache
+            parts = [self._project(self.kernel.similarities(values[rows])) for rows in slices]
             return np.concatenate(parts).astype(values.dtype, order="F", copy=False)
         return self._project(values).astype(values.dtype, copy=False)
 

@@ -16,10 +16,11 @@ from pca_ops.core.fit import EXACT_UP_TO
 from pca_ops.core.rows import Array
 from pca_ops.data.arrays import plain_type
 from pca_ops.data.selection import Selection
+from pca_ops.data.spool import Spool
 from pca_ops.errors import DataError
 from pca_ops.spec.job import FitOptions
 
-_BLOCK_BYTES = 8_000_000
+_BLOCK_BYTES = 7_000_000
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,8 @@ class Budget:
     def spool_bytes(self, rows: int | None, selection: Selection) -> int:
         """How much of a source may wait in memory. Wide rows, which have no scatter to make room for, get more."""
         size = (rows or 0) * selection.row_bytes
-        return (
-            size + self.memory // 50
-            if selection.width > EXACT_UP_TO and 3 * size < 2 * self.memory
-            else self.memory // 3
-        )
+        fits_wide = selection.width > EXACT_UP_TO and size < 0.65 * self.memory
+        return int(self.memory * (0.67 if fits_wide else 0.25))
 
     def block_rows(self, width: int, itemsize: int = 8) -> int:
         """Few enough rows to stay in cache, yet enough that a block's products outweigh merging its summary."""
@@ -57,7 +55,7 @@ class Chunk:
 
     rows: int
     load: Callable[[], pa.RecordBatch]  # called once
-    values: Array | None = None  # the features, where the batch has only the other columns
+    values: Callable[[], Array] | None = None  # the features, where the batch has only the other columns
 
     @classmethod
     def of(cls, batch: pa.RecordBatch) -> Self:
@@ -76,7 +74,8 @@ class Source(Protocol):
     def cheap_to_reread(self, selection: Selection, budget: Budget) -> bool:
         """Whether a second pass gives the same rows, about as fast as a spool would."""
 
-    def chunks(self, selection: Selection, budget: Budget) -> Generator[Chunk]: ...
+    def chunks(self, selection: Selection, budget: Budget, spool: Spool | None) -> Generator[Chunk]:
+        """With a `spool`, a chunk's `values` can be called again for as long as the spool is open."""
 
     def verify(self) -> None:
         """Raise if the source has changed since it was opened."""

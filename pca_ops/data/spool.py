@@ -43,12 +43,13 @@ class Spool:
         )
 
     def keep_batch(self, batch: pa.RecordBatch) -> Callable[[], pa.RecordBatch]:
-        if not batch.num_columns or self._fits(batch.nbytes):
+        if not batch.num_columns:
             return lambda: batch
         encoded = pa.BufferOutputStream()
         with pa.ipc.new_stream(encoded, batch.schema) as writer:
             writer.write_batch(batch)
-        fetch = self._store(encoded.getvalue())
+        data = encoded.getvalue()  # Even in memory, a copy: a driver's column keeps its whole batch alive.
+        fetch: Callable[[], pa.Buffer] = (lambda: data) if self._fits(data.size) else self._store(data)
         return lambda: pa.ipc.open_stream(fetch()).read_next_batch()
 
     def close(self) -> None:

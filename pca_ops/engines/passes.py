@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from pca_ops.control import Control
 from pca_ops.core.monitor import Outliers
-from pca_ops.core.rows import Block, T, merge_optional
+from pca_ops.core.rows import Array, Block, T, merge_optional
 from pca_ops.core.sample import Sample
 from pca_ops.data.blocks import list_width, to_block
 from pca_ops.data.output import Scorer, Sink
@@ -46,7 +46,7 @@ class LocalRows:
         self._sample: Sample | None = None
         self._spool = Spool(budget.spool_bytes(source.row_count, selection))
         self._kept: list[Kept] | None = None
-        self._opened = source.chunks(selection, budget)
+        self._opened = source.chunks(selection, budget, self._spool if many_passes else None)
         self._ahead = self._look_ahead()
         size = (source.row_count or 0) * self.selection.row_bytes
         reread = bool(self._ahead) and source.cheap_to_reread(selection, budget) and size > budget.memory // 4
@@ -138,14 +138,15 @@ class LocalRows:
 
     def _reads(self, work: Work[T]) -> Iterator[Callable[[], tuple[Tally, Kept | None, Any]]]:
         if self._passes:
-            self._opened = self._source.chunks(self.selection, self._budget)
+            self._opened = self._source.chunks(self.selection, self._budget, None)
         start = self._start
         while chunk := self._ahead.pop(0) if self._ahead else next(self._opened, None):
             yield partial(self._read, chunk, start, work)
             start += chunk.rows
 
     def _read(self, chunk: Chunk, start: int, work: Work[T]) -> tuple[Tally, Kept | None, T | None]:
-        block, keys = to_block(chunk.load(), self.selection, start, str(self._source), chunk.values)
+        values = chunk.values() if chunk.values else None
+        block, keys = to_block(chunk.load(), self.selection, start, str(self._source), values)
         if self._keys is None and keys.schema not in self._key_types:
             self._key_types.append(keys.schema)
         rows = len(block.values)
@@ -153,15 +154,15 @@ class LocalRows:
             return Tally(chunk.rows, chunk.rows), None, None
         size = min(_SAMPLE_ROWS, _SAMPLE_VALUES // self.selection.width)
         sample = None if self._passes else Sample.by_position(block, size, self._sample)
-        kept = self._keep(block, keys) if self._spools else None
+        kept = self._keep(block, keys, chunk.values if rows == chunk.rows else None) if self._spools else None
         return Tally(chunk.rows, chunk.rows - rows, sample), kept, work(block, keys)
 
-    def _keep(self, block: Block, keys: pa.RecordBatch) -> Kept:
+    def _keep(self, block: Block, keys: pa.RecordBatch, spooled: Callable[[], Array] | None) -> Kept:
         keep = self._spool.keep_array
         first, count, has_gaps = int(block.positions[0]), len(block.positions), block.has_gaps
         unbroken = block.positions[-1] - first == count - 1
         positions = partial(np.arange, first, first + count) if unbroken else keep(block.positions)
-        values, kept_keys = keep(block.values), self._spool.keep_batch(keys)
+        values, kept_keys = spooled or keep(block.values), self._spool.keep_batch(keys)
         weights = None if block.weights is None else keep(block.weights)
         return lambda: (Block(values(), positions(), weights() if weights else None, has_gaps), kept_keys())
 

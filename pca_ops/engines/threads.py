@@ -6,8 +6,10 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import cache
 from itertools import chain, islice
 
+import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
@@ -16,6 +18,7 @@ from pca_ops.core.rows import T, merge_optional
 
 def in_order(tasks: Iterable[Callable[[], T]], workers: int, threads: int) -> Generator[T]:
     """Each task's result, in the tasks' order, so that sums round the same way on every run."""
+    _keep_freed_blocks()
     tasks = iter(tasks)
     first = list(islice(tasks, 2))
     alone = len(first) < 2 or workers < 2
@@ -40,6 +43,12 @@ def in_order(tasks: Iterable[Callable[[], T]], workers: int, threads: int) -> Ge
                 yield pending.popleft()[1].result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+@cache
+def _keep_freed_blocks() -> None:
+    """glibc returns each freed block to the system, to fault it in again, until it has seen a larger one freed."""
+    np.empty(31_000_000, np.uint8)
 
 
 def _help(pending: deque[tuple[Callable[[], T], Future[T]]]) -> None:

@@ -81,13 +81,24 @@ def test_mariadb_tables_that_cannot_roll_back(job, mariadb):
         pca_ops.run(**{**job, "target": mariadb.location("scores")})
 
 
-def test_s3_reads_only_the_needed_columns_once(job, s3, monkeypatch):
-    source, fetched = s3.write("wide", features(20_000, 40)), []
+@pytest.mark.parametrize("rows", [20_000, 100_000], ids=["read whole", "streamed"])
+def test_s3_reads_only_the_needed_columns_once(job, s3, monkeypatch, rows):
+    frame, names, fetched = features(rows, 40), ["f_1", "f_2", "f_39"], []
+    source = s3.write("wide", frame)
     fetch = s3fs.core.S3File._fetch_range
     monkeypatch.setattr(s3fs.core.S3File, "_fetch_range", lambda *args: fetched.append(data := fetch(*args)) or data)
-    pca_ops.run(**{**job, "source": source, "features": ["f_1", "f_20", "f_39"]})
+    pca_ops.run(**{**job, "source": source, "features": names, "n_components": 2})
     share = sum(map(len, fetched)) / s3.fs.size(f"{s3.base}/wide/data.parquet")
     assert 3 / 41 < share < 6 / 41
+    assert len(fetched) < 10
+    assert_same_up_to_sign(scores_of(pd.read_parquet(job["target"])), sklearn_scores(frame[names], 2))
+
+
+def test_s3_streams_a_list_column_with_a_dot_in_its_name(job, s3):
+    values = features(70_000).filter(like="f_")
+    frame = pd.DataFrame({"id": values.index, "skipped": values.f_0, "text.vector": list(values.to_numpy())})
+    pca_ops.run(**{**job, "source": s3.write("lists", frame), "features": ["text.vector"], "n_components": 2})
+    assert_same_up_to_sign(scores_of(pd.read_parquet(job["target"])), sklearn_scores(values, 2))
 
 
 def test_s3_a_large_output_clears_a_dead_upload(job, s3):

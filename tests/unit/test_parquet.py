@@ -131,12 +131,17 @@ def test_lists_of_different_lengths(job):
         pca_ops.run(**{**job, "features": "emb"})
 
 
-def test_a_row_group_too_wide_to_open_at_once(job):
-    frame = features(6000, 300)
-    frame.to_parquet(job["source"])
-    rows = output(job, memory="16MB")
-    assert rows["id"].tolist() == list(range(6000))
-    assert_same_up_to_sign(scores_of(rows), sklearn_scores(frame, 2))
+@pytest.mark.parametrize("keys", [["id"], []])
+@pytest.mark.parametrize("missing", ["drop", "mean"])
+def test_row_groups_too_wide_to_open_at_once(job, folder, keys, missing):
+    frame = features(9000, 150).assign(f_hive=np.arange(9000) // 5000)
+    frame.loc[[7, 8100], "f_149"] = np.nan
+    folder({f"f_hive={part}/a.parquet": rows.drop(columns="f_hive") for part, rows in frame.groupby("f_hive")})
+    expected = frame.dropna() if missing == "drop" else frame.fillna(frame.mean())
+    for mode in ("fit_transform", "transform"):
+        rows = output(job, memory="16MB", keys=keys, missing=missing, mode=mode)
+        assert_same_up_to_sign(scores_of(rows), sklearn_scores(expected, job["n_components"]))
+        assert rows[keys].to_numpy().tolist() == expected[keys].to_numpy().tolist()
 
 
 @pytest.mark.parametrize(

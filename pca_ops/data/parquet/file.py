@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,9 +17,13 @@ from pca_ops.data.place import Place
 from pca_ops.data.source import Budget
 from pca_ops.errors import DataError, PCAError, StorageError
 
+SMALL_GROUP_ROWS = 20_000  # Below this, setting up each column costs more than decoding it.
 # While a column is being read, Arrow holds its dictionary and a page: up to a megabyte each, as files are written.
 _PAGE_BYTES = 2**20
 _COLUMN_OVERHEAD = 50_000
+_REQUEST_BYTES = 64 * 2**20
+_JOINED_GAP = 2**14
+_HEADER_BYTES = 100  # Old writers leave a page's header out of a column's size.
 
 
 @dataclass(frozen=True)
@@ -28,20 +35,51 @@ class Footer:
 
 
 @contextmanager
-def opened(place: Place, whole_groups: bool = False) -> Iterator[pq.ParquetFile]:
-    """The file, with errors that name it. pyarrow's default buffering would hold entire row groups."""
+def opened(place: Place) -> Iterator[pq.ParquetFile]:
+    """The file, for reading its footer and whole row groups."""
+    with _bytes_of(place) as source:
+        yield pq.ParquetFile(source, pre_buffer=not place.is_local, page_checksum_verification=True)
+
+
+@contextmanager
+def streamed(place: Place, group: int, columns: list[str]) -> Iterator[pq.ParquetFile]:
+    """The file, for reading some columns of a large row group page by page."""
+    with _bytes_of(place) as source, ExitStack() as stack:
+        metadata = None
+        if not place.is_local:  # A request for each page would take far longer than a copy to the local disk.
+            metadata, copy = pq.read_metadata(source), stack.enter_context(tempfile.TemporaryFile())
+            copy.truncate(source.size)
+            for start, end in _byte_ranges(metadata.row_group(group), columns):
+                source.seek(copy.seek(start))
+                for position in range(start, end, _REQUEST_BYTES):
+                    copy.write(source.read(min(_REQUEST_BYTES, end - position)))
+            source = copy
+        yield pq.ParquetFile(
+            source, metadata=metadata, pre_buffer=False, buffer_size=2**12, page_checksum_verification=True
+        )
+
+
+def _byte_ranges(group: pq.RowGroupMetaData, columns: list[str]) -> list[tuple[int, int]]:
+    """Where these columns lie, with neighbours joined."""
+    wanted = set(columns)
+    ranges: list[tuple[int, int]] = []
+    for chunk in map(group.column, range(group.num_columns)):
+        # A nested column's path goes on after its name, which may itself hold dots.
+        if wanted.intersection(accumulate(chunk.path_in_schema.split("."), "{}.{}".format)):
+            start = min(filter(None, (chunk.data_page_offset, chunk.dictionary_page_offset)))
+            end = start + chunk.total_compressed_size + _HEADER_BYTES
+            if ranges and ranges[-1][0] <= start <= ranges[-1][1] + _JOINED_GAP:
+                start = ranges.pop()[0]
+            ranges.append((start, end))
+    return ranges
+
+
+@contextmanager
+def _bytes_of(place: Place) -> Iterator[Any]:
+    """Errors in the block name the file."""
     try:
-        with ExitStack() as stack:
-            remote = not place.is_local
-            source = stack.enter_context(
-                place.fs.open(place.path, cache_type="none") if remote else pa.OSFile(place.path)
-            )
-            yield pq.ParquetFile(
-                source,
-                pre_buffer=remote and whole_groups,
-                buffer_size=0 if whole_groups else _PAGE_BYTES if remote else 2**12,
-                page_checksum_verification=True,
-            )
+        with pa.OSFile(place.path) if place.is_local else place.fs.open(place.path, cache_type="none") as source:
+            yield source
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise DataError(f"{place} is not a whole, valid Parquet file: {error} Write it again, or remove it.") from None
     except PCAError:
@@ -69,11 +107,11 @@ def read_footer(place: Place) -> Footer:
 
 def read_groups(place: Place, groups: list[int], columns: list[str]) -> pa.Table:
     """Small row groups, whole."""
-    with opened(place, whole_groups=True) as file:
+    with opened(place) as file:
         return file.read_row_groups(groups, columns, use_threads=False)
 
 
-def columns_at_once(rows: int, budget: Budget, local: bool) -> int:
+def columns_at_once(rows: int, budget: Budget) -> int:
     """How many columns of a row group can be open together."""
-    per_column = _COLUMN_OVERHEAD + min(8 * rows, _PAGE_BYTES) * (2.2 if local else 3.2)
+    per_column = _COLUMN_OVERHEAD + min(8 * rows, _PAGE_BYTES) * 2.2
     return max(1, int(0.6 * budget.memory / per_column))

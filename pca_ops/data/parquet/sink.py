@@ -25,7 +25,7 @@ from pca_ops.spec.values import PartitionValue
 
 FIRST_FILE = "part-00000.parquet"
 _MARK = b"pca_ops.partition"  # In the schema's metadata: the partition that the file holds, as a Hive path.
-_ROW_GROUP_BYTES = 16_000_000
+_GROUP_ROWS, _GROUP_BYTES = 60_000, 20_000_000  # A row group ends at whichever comes first.
 
 
 class RowWriter:
@@ -34,7 +34,7 @@ class RowWriter:
     def __init__(self, file: IO[bytes], schema: pa.Schema) -> None:
         self._schema = schema
         self._batches: list[pa.RecordBatch] = []
-        self._bytes = 0
+        self._rows = self._bytes = 0
         self._encoder = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
         # Scores neither repeat nor compress, and trying triples the time to write them.
@@ -56,7 +56,8 @@ class RowWriter:
             batch = pa.RecordBatch.from_arrays(columns, schema=self._schema)
         self._batches.append(batch)
         self._bytes += batch.get_total_buffer_size()
-        if self._bytes >= _ROW_GROUP_BYTES:
+        self._rows += batch.num_rows
+        if self._rows >= _GROUP_ROWS or self._bytes >= _GROUP_BYTES:
             self._flush()
 
     def finish(self) -> None:
@@ -74,7 +75,7 @@ class RowWriter:
             self._wait()
             table = pa.Table.from_batches(self._batches, self._schema)
             self._pending = self._encoder.submit(self._writer.write_table, table)
-        self._batches, self._bytes = [], 0
+        self._batches, self._rows, self._bytes = [], 0, 0
 
     def _wait(self) -> None:
         if self._pending:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -17,9 +16,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pca_ops.control import Control
-from pca_ops.data.arrays import element_type, from_vector, is_list, is_numeric, repeated, to_matrix
-from pca_ops.data.parquet.file import Footer, columns_at_once, opened, read_footer, read_groups
+from pca_ops.data.arrays import element_type, from_vector, is_list, is_numeric, repeated
+from pca_ops.data.parquet.file import SMALL_GROUP_ROWS, Footer, columns_at_once, read_footer, read_groups, streamed
 from pca_ops.data.parquet.listing import hive_values, list_parquet
+from pca_ops.data.parquet.slabs import by_slabs
 from pca_ops.data.place import Place
 from pca_ops.data.selection import Selection
 from pca_ops.data.source import Budget, Chunk, common_type
@@ -27,9 +27,6 @@ from pca_ops.data.spool import Spool
 from pca_ops.errors import DataError, StorageError, listed
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_SLAB_COLUMNS = 256
-_SLAB_VALUES = 2_000_000
-_SMALL_GROUP_ROWS = 20_000  # Below this, setting up each column costs more than decoding it.
 
 
 @dataclass(frozen=True)
@@ -88,12 +85,10 @@ class ParquetSource:
 
     def cheap_to_reread(self, selection: Selection, budget: Budget) -> bool:
         largest = max(group.rows for group in self.groups)
-        fragmented = largest < _SMALL_GROUP_ROWS and not selection.is_list
-        return (
-            self.place.is_local and not fragmented and len(selection.columns) <= columns_at_once(largest, budget, True)
-        )
+        fragmented = largest < SMALL_GROUP_ROWS and not selection.is_list
+        return self.place.is_local and not fragmented and len(selection.columns) <= columns_at_once(largest, budget)
 
-    def chunks(self, selection: Selection, budget: Budget) -> Generator[Chunk]:
+    def chunks(self, selection: Selection, budget: Budget, spool: Spool | None) -> Generator[Chunk]:
         itemsize = 4 if selection.float32 else 8
         pending: list[Group] = []
         for group in self.groups:
@@ -103,19 +98,17 @@ class ParquetSource:
             if pending and sum(small.rows for small in pending) + group.rows > rows:
                 yield self._deferred(pending, selection)
                 pending = []
-            at_once = columns_at_once(group.rows, budget, self.place.is_local)
+            at_once = columns_at_once(group.rows, budget)
             if group.rows <= rows and len(selection.columns) <= at_once:
                 pending.append(group)
                 continue
-            with opened(self.listing.root / group.file) as file:
-                # Two open groups would double the memory. One reader feeds one other core; more need more.
-                read = partial(self._stream, file, group, budget.threads > 2 and self.place.is_local)
+            with streamed(self.listing.root / group.file, group.index, selection.columns) as file:
+                read = partial(self._stream, file, group)
                 if selection.is_list or len(selection.columns) <= at_once:
-                    yield from map(Chunk.of, read(selection.columns, rows))
-                    continue
-                sizes = [min(rows, group.rows - start) for start in range(0, group.rows, rows)]
-                with closing(Spool(budget.spool_bytes(self.row_count, selection))) as spool:
-                    yield from _by_slabs(read, sizes, selection, min(_SLAB_COLUMNS, max(1, at_once // 2)), spool)
+                    # Two open groups would double the memory. One thread's decoding keeps one more busy.
+                    yield from map(Chunk.of, read(selection.columns, rows, budget.threads > 2))
+                else:
+                    yield from by_slabs(read, group.rows, rows, selection, budget, spool)
         if pending:
             yield self._deferred(pending, selection)
 
@@ -130,7 +123,7 @@ class ParquetSource:
             raise StorageError(f"The source {self} changed during the run ({listed(changed)}). Run it again.")
 
     def _stream(
-        self, file: pq.ParquetFile, group: Group, threads: bool, columns: list[str], rows: int
+        self, file: pq.ParquetFile, group: Group, columns: list[str], rows: int, threads: bool
     ) -> Iterator[pa.RecordBatch]:
         first_row = group.first_row
         for batch in file.iter_batches(rows, [group.index], self._stored(group.file, columns), use_threads=threads):
@@ -214,27 +207,6 @@ class ParquetSource:
         return pa.schema(
             fields + [pa.field(name, kind) for name, kind in self._virtual.items() if name not in position]
         )
-
-
-def _by_slabs(
-    read: Callable[[list[str], int], Iterator[pa.RecordBatch]],
-    sizes: list[int],
-    selection: Selection,
-    step: int,
-    spool: Spool,
-) -> Iterator[Chunk]:
-    """A row group that is too wide to open at once: fill the chunks' matrices a few columns at a time."""
-    names, rows = selection.feature_columns, sizes[0]
-    matrices = [spool.reserve(size, len(names), "f4" if selection.float32 else "f8") for size in sizes]
-    for start in range(0, len(names), step):
-        slab = names[start : start + step]
-        batches = read(slab, rows * max(1, _SLAB_VALUES // (rows * step)))
-        read_ahead = (to_matrix(batch.select(slab), selection.float_type) for batch in batches)
-        parts = (values[first : first + rows] for values in read_ahead for first in range(0, len(values), rows))
-        for (fill, _), part in zip(matrices, parts, strict=True):
-            fill(start, part)
-    for batch in read(selection.other_columns or names[:1], rows):
-        yield replace(Chunk.of(batch), values=matrices.pop(0)[1]())
 
 
 def _as_feature(first: pa.DataType, second: pa.DataType) -> pa.DataType:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from pca_ops.data.selection import Selection
 from pca_ops.data.source import Budget, Chunk
+from pca_ops.data.spool import Spool
 from pca_ops.data.sql.session import Query, Session
 from pca_ops.data.sql.text import TableName
 from pca_ops.errors import OptionError
@@ -38,7 +39,7 @@ class SqlSource:
     def cheap_to_reread(self, selection: Selection, budget: Budget) -> bool:
         return False
 
-    def chunks(self, selection: Selection, budget: Budget) -> Generator[Chunk]:
+    def chunks(self, selection: Selection, budget: Budget, spool: Spool | None) -> Generator[Chunk]:
         with closing(self._session.read(self._query, selection, budget.block_rows(selection.width))) as batches:
             yield from (Chunk.of(batch) for batch in batches if batch.num_rows)
 

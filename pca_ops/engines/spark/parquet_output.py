@@ -128,7 +128,7 @@ def _write(scorer: Scorer, schema: pa.Schema, folder: Place, rows: LocalRows) ->
 def _join(folder: Place, names: list[str], schema: pa.Schema, batches: Batches) -> Batches:
     with _new_file(folder, schema) as (joined, writer):
         for name in names:
-            with opened(folder / name, whole_groups=True) as file:
+            with opened(folder / name) as file:
                 for group in range(file.num_row_groups):
                     for batch in file.read_row_group(group).to_batches():
                         writer.write(batch)

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 
 from pca_ops.data.selection import Selection
 from pca_ops.data.source import Budget, Chunk
+from pca_ops.data.spool import Spool
 from pca_ops.engines.spark.catalog import Table, arrow_type
 from pca_ops.engines.spark.rows import Feed
 from pca_ops.engines.spark.tasks import Batches
@@ -94,7 +95,7 @@ class _Partition:
     def cheap_to_reread(self, selection: Selection, budget: Budget) -> bool:
         return False
 
-    def chunks(self, selection: Selection, budget: Budget) -> Generator[Chunk]:
+    def chunks(self, selection: Selection, budget: Budget, spool: Spool | None) -> Generator[Chunk]:
         step, read = budget.block_rows(selection.width, 4 if selection.float32 else 8), 0
         for batch in self.batches:
             read += batch.num_rows
