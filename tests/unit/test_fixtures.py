@@ -1,0 +1,67 @@
+"""What each release stored still opens. Never change a fixture: add a folder for each new format."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pca_ops
+from pca_ops.store.format import FORMAT_VERSION
+from tests.support.oracles import assert_promise
+
+FORMATS = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))
+
+
+@pytest.fixture(params=FORMATS, ids=lambda folder: folder.name)
+def rows(request, tmp_path, monkeypatch):
+    """The rows that were fitted, in a copy of the fixture that is now the working folder."""
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "copy"))
+    return pd.read_parquet("rows.parquet")
+
+
+def store(kind, name):
+    return name if kind == "folder" else {"url": "sqlite:///store.db", "name": name}
+
+
+def test_the_current_format_has_a_fixture():
+    assert [folder.name for folder in FORMATS] == [f"format-{number + 1}" for number in range(FORMAT_VERSION)]
+
+
+@pytest.mark.parametrize("kind", ["folder", "database"])
+@pytest.mark.parametrize("name", ["plain", "kernel", "window"])
+def test_a_stored_model_writes_the_rows_that_it_wrote_then(rows, kind, name):
+    then = pd.read_parquet(f"{name}.parquet")
+    monitor = {} if "t2" in then else None
+    pca_ops.run(
+        source="rows.parquet",
+        target=f"{name}.parquet",
+        model=store(kind, name),
+        mode="transform",
+        keys=["id"],
+        monitor=monitor,
+    )
+    pd.testing.assert_frame_equal(pd.read_parquet(f"{name}.parquet"), then, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["folder", "database"])
+def test_dates_and_retirements_hold(rows, kind):
+    assert pca_ops.load_model(store(kind, "plain"), as_of="2026-01-15").version == 1
+    assert pca_ops.load_model(store(kind, "plain")).version == 2
+    assert pca_ops.load_model(store(kind, "plain"), version=2).alignment["previous_version"] == 1
+
+
+@pytest.mark.parametrize("kind", ["folder", "database"])
+def test_stored_summaries_merge_with_a_new_one(rows, kind):
+    job = {"source": "rows.parquet", "features": ["f_*"], "n_components": 2, "mode": "fit", "window": 3}
+    result = pca_ops.run(**job, model=store(kind, "window"), partition={"ds": "2026-01-03"})
+    assert_promise(result.singular_values, np.tile(rows.filter(like="f_"), (2, 1)))
+
+
+def test_a_stored_table_takes_another_partition(rows):
+    target = {"url": "sqlite:///store.db", "table": "scores"}
+    pca_ops.run(source="rows.parquet", target=target, model="plain", keys=["id"], partition={"ds": "2026-02-02"})
+    days = pd.read_sql("select * from scores", target["url"]).groupby("ds")
+    then, now = (day.filter(like="pc_").to_numpy() for _, day in days)
+    np.testing.assert_allclose(now, then, atol=1e-9)
