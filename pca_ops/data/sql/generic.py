@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from pca_ops.control import Control
 from pca_ops.data.output import KEY
 from pca_ops.data.selection import Selection
+from pca_ops.data.source import Budget
 from pca_ops.data.sql.generic_types import column_type, driver_values, holds_scores, key_column, number_column
 from pca_ops.data.sql.session import PARTITION_INDEX, Column, Parameters, Query, Where, digest
 from pca_ops.data.sql.text import TableName, names_read, rewrite
@@ -124,7 +125,7 @@ class GenericSession:
                     pending |= names_read(inspector.get_view_definition(view)) - names
         return set(map(self.address, names))
 
-    def read(self, query: Query, selection: Selection, rows: int) -> Generator[pa.RecordBatch]:
+    def read(self, query: Query, selection: Selection, budget: Budget) -> Generator[pa.RecordBatch]:
         names, sql = self._described.names, query.sql
         singles = {name for name in selection.columns if self._described.field(name).type == pa.float32()}
         if query.table or singles:  # Otherwise the query runs as written, which keeps its ORDER BY.
@@ -132,13 +133,14 @@ class GenericSession:
             columns = (f"CAST({self.quote(name)} AS DOUBLE)" if name in singles else self.quote(name) for name in names)
             origin = self.quote(query.table) if query.table else f"({self._whole(query)} LIMIT {2**63}) q"
             sql = f"SELECT {', '.join(columns)} FROM {origin}"
+        rows = min(budget.block_rows(selection.width), max(1, _VALUES_AT_ONCE // len(names)))
         carried = {*selection.keys, *selection.partition}
         with self._guarded():
             result = self._connection.execute(
                 self._text(sql, query.parameters), execution_options={"stream_results": True}
             )
             try:
-                while part := result.fetchmany(min(rows, max(1, _VALUES_AT_ONCE // len(names)))):
+                while part := result.fetchmany(rows):
                     values = dict(zip(names, zip(*part, strict=True), strict=True))
                     yield pa.record_batch(
                         {

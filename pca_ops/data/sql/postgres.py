@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +12,8 @@ from pca_ops.control import Control
 from pca_ops.data.blocks import PACKED
 from pca_ops.data.output import KEY, cast_exactly
 from pca_ops.data.selection import Selection
+from pca_ops.data.source import Budget
+from pca_ops.data.sql.postgres_ranges import read_table
 from pca_ops.data.sql.postgres_types import PostgresType, declared_type, literal, unpack, wire_name, wire_type
 from pca_ops.data.sql.session import PARTITION_INDEX, Column, Parameters, Query, Where, digest
 from pca_ops.data.sql.text import TableName, double_quoted, rewrite
@@ -47,7 +49,7 @@ class PostgresSession:
     max_columns = 1000  # A row of more float8 columns does not fit in a page.
 
     def __init__(self, settings: str, where: str, control: Control) -> None:
-        self._where, self._control = where, control
+        self._settings, self._where, self._control = settings, where, control
         self._types: dict[str, PostgresType] = {}  # of the query last described
         self._exits = ExitStack()
         with self._translated():
@@ -56,6 +58,9 @@ class PostgresSession:
             )
             self._connection = self._exits.enter_context(adbc.AdbcConnection(database))
         self.execute("SET standard_conforming_strings = on", {})
+
+    def another(self) -> PostgresSession:
+        return PostgresSession(self._settings, self._where, self._control)
 
     def close(self) -> None:
         with suppress(adbc.Error):
@@ -107,7 +112,7 @@ class PostgresSession:
         server = self.address(TableName(None, "pg_class"))[:2]
         return {(*server, relation) for (relation,) in held}
 
-    def read(self, query: Query, selection: Selection, rows: int) -> Generator[pa.RecordBatch]:
+    def read(self, query: Query, selection: Selection, budget: Budget) -> Generator[pa.RecordBatch]:
         target = "float4" if selection.float32 else "float8"
         features = ", ".join(self._types[name].as_float(self.quote(name), target) for name in selection.feature_columns)
         columns = [f"array_send({features})" if selection.is_list else f"array_send(ARRAY[{features}])"]
@@ -119,11 +124,21 @@ class PostgresSession:
             else:
                 columns.append(self._types[name].as_key(self.quote(name)))
         packed = selection.list_column or PACKED
-        with self._stream(f"SELECT {', '.join(columns)} FROM ({_bound(query.sql, query.parameters)}) q") as reader:
-            for batch in reader:
+        select = f"SELECT {', '.join(columns)} FROM"
+        if query.table and not selection.is_list:  # Long lists lie outside the table's pages.
+            table = self.quote(query.table)
+            batches = read_table(self, table, f"{select} {table}", selection.width, budget)
+        else:
+            batches = self.batches(f"{select} ({_bound(query.sql, query.parameters)}) q")
+        with closing(batches):
+            for batch in batches:
                 others = map(cast_exactly, batch.columns[1:], fields)
                 lists = unpack(batch.column(0), selection.float_type, packed)
                 yield pa.RecordBatch.from_arrays([lists, *others], [packed, *selection.other_columns])
+
+    def batches(self, sql: str) -> Generator[pa.RecordBatch]:
+        with self._stream(sql) as reader:
+            yield from reader
 
     @contextmanager
     def transaction(self, table: TableName) -> Iterator[None]:

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from pca_ops.data.selection import Selection
+from pca_ops.data.source import Budget
 from pca_ops.data.sql.text import TableName
 
 Parameters = Mapping[str, Any]
@@ -67,7 +68,7 @@ class Session(Protocol):
     def tables_read(self, query: Query) -> set[tuple[object, ...]]:
         """The addresses of the tables that the query reads, through views too."""
 
-    def read(self, query: Query, selection: Selection, rows: int) -> Generator[pa.RecordBatch]: ...
+    def read(self, query: Query, selection: Selection, budget: Budget) -> Generator[pa.RecordBatch]: ...
 
     def transaction(self, table: TableName) -> AbstractContextManager[None]:
         """One transaction, during which no other run writes this table."""

@@ -40,8 +40,8 @@ class SqlSource:
         return False
 
     def chunks(self, selection: Selection, budget: Budget, spool: Spool | None) -> Generator[Chunk]:
-        with closing(self._session.read(self._query, selection, budget.block_rows(selection.width))) as batches:
+        with closing(self._session.read(self._query, selection, budget)) as batches:
             yield from (Chunk.of(batch) for batch in batches if batch.num_rows)
 
     def verify(self) -> None:
-        """One statement sees one snapshot."""
+        """A read sees one snapshot."""
