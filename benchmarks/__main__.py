@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from benchmarks import in_process
 from benchmarks.workloads import WORKLOADS, Workload
 
-SLOW_SECONDS = 20  # A peer that takes longer runs once.
+SLOW_SECONDS = 9  # A peer that takes longer runs once.
 OTHERS = {"in-memory": in_process.in_memory, "dag-parse": in_process.dag_parse}
 HEADER = """| Workload | Contender | Seconds | Without imports | Peak MB | Times ours | Variances off | Correlation |
 |---|---|--:|--:|--:|--:|--:|--:|"""

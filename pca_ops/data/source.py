@@ -20,7 +20,7 @@ from pca_ops.data.spool import Spool
 from pca_ops.errors import DataError
 from pca_ops.spec.job import FitOptions
 
-_BLOCK_BYTES = 7_000_000
+_BLOCK_BYTES = 10_000_000
 
 
 @dataclass(frozen=True)
