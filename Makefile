@@ -33,7 +33,7 @@ bench: $(VENV)/.dev ## Time the workloads beside their peers; ARGS names some of
 	$(BIN)/python -m benchmarks $(ARGS)
 
 faults: $(VENV)/.dev ## Kill 200 runs on each back end
-	PCA_OPS_KILLS=200 $(BIN)/pytest -n 2 -s tests/faults/test_kills.py
+	PCA_OPS_KILLS=200 $(BIN)/pytest -n 2 -rP tests/faults/test_kills.py
 
 spark-faults: install-all ## Kill an executor of a local Spark cluster during a job
 	PCA_OPS_SLOW=1 $(BIN)/pytest tests/spark/test_cluster.py

@@ -21,7 +21,7 @@ class Engine(Options):
     remote: str | None = Field(None, repr=False, description="A Spark Connect URL, such as sc://host:15002.")
     master: str | None = Field(None, min_length=1, description="A Spark master, such as spark://host:7077 or local[4].")
     config: dict[str, str] = Field({}, repr=False, description="Spark settings for the session that the run opens.")
-    splits: int | None = Field(None, ge=1, description="The most tasks that read Parquet; by default, one per 128 MB.")
+    splits: int | None = Field(None, ge=1, description="The most tasks that read Parquet; by default, set by its size.")
 
     @model_validator(mode="before")
     @classmethod

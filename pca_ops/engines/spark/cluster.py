@@ -45,6 +45,11 @@ class Cluster:
         session.addArtifacts(code_archive(), pyfile=True)
         return session
 
+    @property
+    def cores(self) -> int | None:
+        """Spark Connect does not tell."""
+        return self.session.sparkContext.defaultParallelism if isinstance(self.session, SparkSession) else None
+
     @contextmanager
     def running(self) -> Iterator[None]:
         """Actions in this block end when the run is stopped. Others in the same session go on."""

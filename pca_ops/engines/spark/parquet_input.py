@@ -16,6 +16,7 @@ from pca_ops.engines.spark.rows import Feed
 from pca_ops.engines.spark.tasks import Batches
 
 _SPLIT_BYTES = 128_000_000
+_SPLIT_GROWTH = 8
 _MOST_SPLITS = 20_000
 
 
@@ -37,7 +38,11 @@ class ParquetInput:
         ends = np.cumsum([group.size for group in self._source.groups])
         # A split of wide rows grows until it outweighs the summary that it sends.
         size = max(_SPLIT_BYTES, 16 * 8 * min(selection.width, EXACT_UP_TO) ** 2)
-        count = self._splits or min(_MOST_SPLITS, -(-int(ends[-1]) // size))
+        count = -(-int(ends[-1]) // size)
+        if cores := self._cluster.cores:
+            # Starting a task costs as much as reading a small split, so they grow while every core still has one.
+            count = min(count, cores * -(-count // (cores * _SPLIT_GROWTH)))
+        count = self._splits or min(_MOST_SPLITS, count)
         middles = (ends + np.concatenate([[0], ends[:-1]])) / 2
         firsts = np.unique((middles / ends[-1] * count).astype(int), return_index=True)[1]
         return self._feed(firsts.tolist())
