@@ -42,7 +42,7 @@ class Block:
 
 
 def gaps_in(values: Array) -> tuple[Array, ...]:
-    """The row and the column of each NaN. A search in memory order is ten times faster than `np.nonzero`."""
+    """The row and the column of each NaN. Unlike `np.nonzero`, it searches in memory order."""
     order: Literal["C", "F"] = "F" if values.flags.f_contiguous else "C"
     return np.unravel_index(np.flatnonzero(np.isnan(values).ravel(order)), values.shape, order)
 
