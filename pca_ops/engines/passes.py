@@ -35,9 +35,15 @@ class LocalRows:
     """Reads the source on each pass, or only once where a spool is the faster or the only safe way to reread it."""
 
     def __init__(
-        self, source: Source, selection: Selection, budget: Budget, control: Control, many_passes: bool, start: int = 0
+        self,
+        source: Source,
+        selection: Selection,
+        budget: Budget,
+        control: Control,
+        many_passes: bool,
+        start: int | None = None,
     ) -> None:
-        """`start` numbers the first row, where the source is a part of a larger one."""
+        """`start` numbers the first row of an executor's part. It draws no sample, since no row goes to the driver."""
         self.selection, self.tally = selection, Tally()
         self._source, self._budget, self._control, self._start = source, budget, control, start
         self._keys = source.key_schema(selection)
@@ -139,7 +145,7 @@ class LocalRows:
     def _reads(self, work: Work[T]) -> Iterator[Callable[[], tuple[Tally, Kept | None, Any]]]:
         if self._passes:
             self._opened = self._source.chunks(self.selection, self._budget, None)
-        start = self._start
+        start = self._start or 0
         while chunk := self._ahead.pop(0) if self._ahead else next(self._opened, None):
             yield partial(self._read, chunk, start, work)
             start += chunk.rows
@@ -153,7 +159,7 @@ class LocalRows:
         if not rows:
             return Tally(chunk.rows, chunk.rows), None, None
         size = min(_SAMPLE_ROWS, _SAMPLE_VALUES // self.selection.width)
-        sample = None if self._passes else Sample.by_position(block, size, self._sample)
+        sample = Sample.by_position(block, size, self._sample) if not self._passes and self._start is None else None
         kept = self._keep(block, keys, chunk.values if rows == chunk.rows else None) if self._spools else None
         return Tally(chunk.rows, chunk.rows - rows, sample), kept, work(block, keys)
 

@@ -129,3 +129,38 @@ def test_wrong_names_and_overlaps_are_refused(spark, schema, tmp_path, job):
         with pytest.raises(error, match=message):
             pca_ops.run(**{**job, **changes}, engine="spark")
     assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize("missing", ["drop", "mean"])
+def test_features_of_every_numeric_type_read_as_they_do_locally(spark, schema, tmp_path, missing):
+    frame = features(400)
+    whole = (frame["f_0"] * 9).round()
+    frame = frame.assign(
+        f_flag=frame["f_1"] > frame["f_1"].mean(),
+        f_small=whole.clip(-100, 100).astype("Int8").mask(frame["id"] % 7 == 3),
+        f_large=whole.astype("int64") + 2**40,
+        f_single=frame["f_2"].astype("float32") ** 2,
+        f_price=[Decimal(int(cents)) / 100 if cents % 5 else None for cents in whole],
+        f_3=frame["f_3"].mask(frame["id"] % 11 == 5),
+        visits=frame["id"] % 3,
+    )
+    source = table_of(spark, schema, tmp_path / "in", frame)
+    shared = {"missing": missing, "scale": True, "weight": "visits", "keys": ["id", "visits"]}
+    local = pca_ops.run(**options_in(tmp_path, "local", source=str(tmp_path / "in"), **shared))
+    found = pca_ops.run(**options_in(tmp_path, "spark", source=source, engine="spark", **shared))
+    assert found.singular_values == pytest.approx(local.singular_values, rel=1e-9)
+    assert found.rows_dropped == local.rows_dropped
+    assert_same_rows(pd.read_parquet(found.target).sort_values("id"), pd.read_parquet(local.target))
+
+
+def test_a_wide_float32_table_stays_float32_and_names_its_bad_column(spark, schema, tmp_path):
+    values = np.random.default_rng(0).standard_normal((60, 1500)).astype("float32")
+    frame = pd.DataFrame(values).add_prefix("f_").assign(id=range(60))
+    options = options_in(tmp_path, "out", source=table_of(spark, schema, tmp_path / "in", frame), engine="spark")
+    result = pca_ops.run(**options)
+    exact = np.linalg.svd(values - values.mean(axis=0, dtype=float), compute_uv=False)
+    assert result.singular_values == pytest.approx(exact[:3], rel=1e-5)
+    assert pd.read_parquet(result.target)["pc_1"].dtype == "float32"
+    frame.loc[30, "f_1234"] = None
+    with pytest.raises(pca_ops.DataError, match="NULL or NaN in 'f_1234'"):
+        pca_ops.run(**{**options, "source": table_of(spark, schema, tmp_path / "gap", frame, "gap")})

@@ -9,6 +9,7 @@ from functools import cached_property
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from pca_ops.data.blocks import PACKED
 from pca_ops.data.selection import Selection
 from pca_ops.data.source import Budget, Chunk
 from pca_ops.data.spool import Spool
@@ -39,13 +40,13 @@ class TableInput:
         return pa.schema([self.schema.field(name) for name in selection.keys])
 
     def feed(self, selection: Selection) -> Feed:
-        reader = _Partitions(str(self), self._schema_of(selection), self._sizes, self._in_order)
-        return Feed(self._select(selection), len(self._sizes), reader)
+        frame, names = self._select(selection)
+        return Feed(frame, len(self._sizes), _Partitions(str(self), self.schema, names, self._sizes, self._in_order))
 
     def first_list(self, selection: Selection) -> Feed:
-        frame = self._select(selection)
+        frame, names = self._select(selection)
         present = frame.where(f"{frame.columns[0]} IS NOT NULL").limit(1)
-        return Feed(present, 1, _Partitions(str(self), self._schema_of(selection), [], False))
+        return Feed(present, 1, _Partitions(str(self), self.schema, names, [], False))
 
     def verify(self) -> None:
         """Spark fails a task whose file has gone, and table formats keep the files of old snapshots."""
@@ -58,23 +59,28 @@ class TableInput:
         counted = {row["part"]: row["count"] for row in rows}
         return [counted.get(index, 0) for index in range(max(counted, default=-1) + 1)]
 
-    def _schema_of(self, selection: Selection) -> pa.Schema:
-        return pa.schema([self.schema.field(name) for name in selection.columns])
-
-    def _select(self, selection: Selection) -> DataFrame:
-        return self._frame.selectExpr(*(f"c{self.schema.get_field_index(name)}" for name in selection.columns))
+    def _select(self, selection: Selection) -> tuple[DataFrame, list[str]]:
+        """The columns to send, and their names. Spark turns one array into Arrow twice as fast as its columns."""
+        sql = {name: f"c{self.schema.get_field_index(name)}" for name in selection.columns}
+        if not selection.is_list:
+            kind = "FLOAT" if selection.float32 else "DOUBLE"
+            features = ", ".join(f"CAST({sql[name]} AS {kind})" for name in selection.feature_columns)
+            sql = {PACKED: f"array({features}) AS features"} | {name: sql[name] for name in selection.other_columns}
+        return self._frame.selectExpr(*sql.values()), list(sql)
 
 
 @dataclass(frozen=True)
 class _Partitions:
     name: str
     schema: pa.Schema
+    columns: list[str]
     sizes: list[int]
     in_order: bool
 
     def part(self, index: int, batches: Batches) -> tuple[_Partition, int]:
         expected = sum(self.sizes[index : index + 1]) if self.in_order else None
-        return _Partition(self.name, self.schema, batches, expected), sum(self.sizes[:index])
+        named = (batch.rename_columns(self.columns) for batch in batches)
+        return _Partition(self.name, self.schema, named, expected), sum(self.sizes[:index])
 
 
 @dataclass
@@ -101,8 +107,7 @@ class _Partition:
             read += batch.num_rows
             if self.row_count is not None and read > self.row_count:
                 break
-            named = batch.rename_columns(self.schema.names)
-            yield from (Chunk.of(named.slice(start, step)) for start in range(0, batch.num_rows, step))
+            yield from (Chunk.of(batch.slice(start, step)) for start in range(0, batch.num_rows, step))
         if self.row_count not in (None, read):
             raise StorageError(
                 f"Spark read {self.name} in other partitions than it counted, and 'monitor' needs the same on every "

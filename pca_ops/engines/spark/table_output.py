@@ -81,7 +81,8 @@ class TableOutput:
         staging = self._table.sibling(staging_name(self._table.parts[-1].lower()))
         try:
             with self._cluster.running():
-                feed.frame.mapInArrow(as_function(task), schema).write.saveAsTable(staging.sql)
+                writer = feed.frame.mapInArrow(as_function(task), schema).write
+                writer.option("parquet.enable.dictionary", False).saveAsTable(staging.sql)  # Scores never repeat.
                 staged = self._cluster.session.table(staging.sql)
             reports = staged.where(f"{INDEX} IS NOT NULL").selectExpr(INDEX, REPORT)
             outliers = rows.finish(self._cluster.gather(reports, feed.tasks, Outliers.merge))

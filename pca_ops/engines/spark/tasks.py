@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
 from itertools import groupby
 from typing import Any, Protocol
@@ -72,7 +72,7 @@ class Task:
                 value = self.work(rows)
                 if isinstance(value, Generator):
                     value = yield from value
-                report = Report(value, replace(rows.tally, sample=None))  # The sample holds rows.
+                report = Report(value, rows.tally)
         except PCAError as error:
             if error.retryable:
                 raise
