@@ -9,7 +9,8 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -47,8 +48,11 @@ class Workload:
         axes = np.linalg.eigh(products - np.outer(sums, sums) / rows)[1][:, ::-1][:, :components]
         self.expected = (first - first.mean(axis=0)) @ axes
         spark.catalog.createTable(self.table, str(folder / "in"), "parquet")
+        os.sync()  # Or the first contender would share the disk with these files.
 
-    def ours(self, kind: str) -> None:
+    def ours(self, kind: str, cold: bool) -> None:
+        if cold:  # Spark keeps Python workers for each environment, so a new one has none.
+            self.spark.sparkContext.environment["PCA_BENCH_RUN"] = uuid.uuid4().hex
         source, target = str(self.folder / "in"), str(self.folder / "out")
         pca_ops.run(
             source={"table": self.table} if kind == "table" else source,
@@ -95,7 +99,8 @@ class Workload:
 
 
 CONTENDERS: dict[str, Callable[[Workload, str], None]] = {
-    "pca_ops": Workload.ours,
+    "pca_ops, starting Python": partial(Workload.ours, cold=True),
+    "pca_ops": partial(Workload.ours, cold=False),  # Next, since Spark stops workers that have idled for a minute.
     "Spark ML": partial(Workload.spark_ml, cached=False),
     "Spark ML, cached": partial(Workload.spark_ml, cached=True),
 }
@@ -111,7 +116,8 @@ def main() -> None:
     parser.add_argument("--sources", nargs="+", choices=["parquet", "table"], default=["parquet", "table"])
     arguments = parser.parse_args()
 
-    os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
+    # Spark ML is fastest with the system's OpenBLAS on one thread a task, as Spark's guide advises.
+    os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1", OPENBLAS_NUM_THREADS="1")
     with tempfile.TemporaryDirectory(prefix="pca-bench-") as folder:
         settings = {
             "spark.driver.host": "127.0.0.1",
@@ -125,13 +131,12 @@ def main() -> None:
             shape = (arguments.features, arguments.components)
             warm_up = Workload(spark, Path(folder, "small"), WARM_UP_ROWS, *shape)
             workload = Workload(spark, Path(folder, "full"), arguments.rows, *shape)
-            lines = [compare(warm_up, workload, kind, arguments.repeats) for kind in arguments.sources]
+            lines = [line for kind in arguments.sources for line in compare(warm_up, workload, kind, arguments.repeats)]
     print(f"{arguments.rows:,} × {shape[0]} to {shape[1]} on local[{arguments.cores}]; median of {arguments.repeats}\n")
-    print(f"| Source and target | {' | '.join(CONTENDERS)} | Faster than the best peer |")
-    print("|---" * (len(CONTENDERS) + 2) + "|", *lines, sep="\n")
+    print("| Source and target | Contender | Seconds | Range | Times ours |", "|---|---|--:|--:|--:|", *lines, sep="\n")
 
 
-def compare(warm_up: Workload, workload: Workload, kind: str, repeats: int) -> str:
+def compare(warm_up: Workload, workload: Workload, kind: str, repeats: int) -> Iterator[str]:
     """Contenders take turns, so that a slow spell of the machine falls on them all."""
     times: dict[str, list[float]] = {name: [] for name in CONTENDERS}
     for contender in CONTENDERS.values():
@@ -140,8 +145,9 @@ def compare(warm_up: Workload, workload: Workload, kind: str, repeats: int) -> s
         for name, contender in CONTENDERS.items():
             times[name].append(workload.timed(contender, kind))
             print(f"{kind}, {name}: {times[name][-1]:.1f} s", file=sys.stderr)
-    ours, *peers = medians = [statistics.median(seconds) for seconds in times.values()]
-    return f"| {kind} | {' | '.join(f'{median:.1f} s' for median in medians)} | {min(peers) / ours:.1f}x |"
+    for name, seconds in times.items():
+        median, spread = statistics.median(seconds), f"{min(seconds):.1f} to {max(seconds):.1f}"
+        yield f"| {kind} | {name} | {median:.1f} | {spread} | {median / statistics.median(times['pca_ops']):.1f} |"
 
 
 if __name__ == "__main__":
