@@ -47,12 +47,15 @@ class Place:
     def files(self) -> dict[str, dict[str, Any]]:
         """The details of every file below this folder, by relative path."""
         prefix = f"{self.path.rstrip('/')}/"
-        found = self.fs.find(self.path, detail=True)
-        return {
-            path.removeprefix(prefix): details
-            for path, details in found.items()
-            if path.startswith(prefix) and not path.endswith("/") and details["type"] != "directory"
-        }
+        files: dict[str, dict[str, Any]] = {}
+        for path, details in self.fs.find(self.path, detail=True).items():
+            name = path.removeprefix(prefix)
+            if details.get("islink") and os.path.isdir(path):
+                if not (self / name).holds((self / name).parent):  # A link to a folder above would never end.
+                    files |= {f"{name}/{inner}": found for inner, found in (self / name).files().items()}
+            elif path.startswith(prefix) and not path.endswith("/") and details["type"] != "directory":
+                files[name] = details
+        return files
 
 
 def stamp(details: dict[str, Any]) -> tuple[object, ...]:

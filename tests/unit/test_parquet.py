@@ -80,6 +80,30 @@ def test_files_may_differ_in_order_and_numeric_type(job, folder):
     assert_same_up_to_sign(scores_of(rows), sklearn_scores(frame, 2))
 
 
+def test_a_parquet_file_is_read_under_any_name(job, folder):
+    path = folder(dict.fromkeys(["000000_0", "000001_0.snappy", "export_2026.01.02", "a.parquet.bak"], features()))
+    (path / "schema.json").write_text("{}")
+    assert pca_ops.run(**job).rows_read == 600
+
+
+@pytest.mark.parametrize("pattern", ["", "*/*.parquet", "**/*.parquet"])
+def test_linked_folders_are_read_once(job, folder, tmp_path, pattern):
+    path = folder({"ds=1/a.parquet": features(), "../archive/a.parquet": features()})
+    (path / "ds=2").symlink_to(tmp_path / "archive")
+    assert output(job, source=path / pattern, keys=["ds"])["ds"].tolist() == [1] * 200 + [2] * 200
+    (path / "latest").symlink_to("ds=1")
+    with pytest.raises(DataError, match=r"'latest/a.parquet' is a link to 'ds=1/a.parquet'"):
+        output(job, source=path / pattern)
+
+
+def test_int96_timestamps_keep_far_dates(job):
+    times = pa.array(np.array(["9999-12-31", "0001-01-01", "2026-01-01T00:00:00.000001"], "datetime64[us]"))
+    table = pa.table({**features(3), "valid_to": times})
+    pq.write_table(table, job["source"], use_deprecated_int96_timestamps=True, store_schema=False)
+    pca_ops.run(**{**job, "keys": ["valid_to"]})
+    assert pq.read_table(job["target"])["valid_to"].to_pylist() == times.to_pylist()
+
+
 def test_a_float32_first_file_does_not_narrow_the_rest(job, folder):
     frames = [features(50, dtype="float32"), features(50, seed=1)]
     folder({"a.parquet": frames[0], "b.parquet": frames[1]})

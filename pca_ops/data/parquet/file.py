@@ -24,6 +24,8 @@ _COLUMN_OVERHEAD = 50_000
 _REQUEST_BYTES = 64 * 2**20
 _JOINED_GAP = 2**14
 _HEADER_BYTES = 100  # Old writers leave a page's header out of a column's size.
+# In nanoseconds, Hive's and Spark's INT96 timestamps would wrap around outside the years 1677 to 2262.
+_READING = {"page_checksum_verification": True, "coerce_int96_timestamp_unit": "us"}
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Footer:
 def opened(place: Place) -> Iterator[pq.ParquetFile]:
     """The file, for reading its footer and whole row groups."""
     with _bytes_of(place) as source:
-        yield pq.ParquetFile(source, pre_buffer=not place.is_local, page_checksum_verification=True)
+        yield pq.ParquetFile(source, pre_buffer=not place.is_local, **_READING)
 
 
 @contextmanager
@@ -54,9 +56,7 @@ def streamed(place: Place, group: int, columns: list[str]) -> Iterator[pq.Parque
                 for position in range(start, end, _REQUEST_BYTES):
                     copy.write(source.read(min(_REQUEST_BYTES, end - position)))
             source = copy
-        yield pq.ParquetFile(
-            source, metadata=metadata, pre_buffer=False, buffer_size=2**12, page_checksum_verification=True
-        )
+        yield pq.ParquetFile(source, metadata=metadata, pre_buffer=False, buffer_size=2**12, **_READING)
 
 
 def _byte_ranges(group: pq.RowGroupMetaData, columns: list[str]) -> list[tuple[int, int]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import glob
+import os
 import re
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +14,8 @@ from pca_ops.errors import DataError, listed
 from pca_ops.spec.values import PartitionValue, partition_text
 
 MAX_FILES = 100_000
-_PARQUET_NAME = re.compile(r"[^.]*|.*\.(parquet|parq|pq|pqt)(\.(?!tmp$|crc$|bak$)[a-z0-9]+)?", re.IGNORECASE)
+_PARQUET_NAME = re.compile(r"[^.]*|.*\.(parquet|parq|pq|pqt)(\.[a-z0-9]+)?", re.IGNORECASE)
+_SPARE_NAME = re.compile(r".*(\.(tmp|temp|crc|bak|part|inprogress|_copying_)|~)", re.IGNORECASE)
 _TEXT_NAME = re.compile(r".*\.(csv|tsv|txt)(\.\w+)?", re.IGNORECASE)
 _GLOB = re.compile(r"[*?\[]")
 
@@ -33,7 +36,7 @@ def list_parquet(place: Place) -> Listing:
         names = list(found)
     else:
         visible = [name for name in found if not is_hidden(name)]
-        names = [name for name in visible if _is_parquet(name, found[name])]
+        names = [name for name in visible if _is_parquet(root / name, found[name]["size"])]
         if visible and not names and any(found[name]["size"] for name in visible):
             names = [name for name in visible if _TEXT_NAME.fullmatch(name)]
             if not names:
@@ -45,6 +48,8 @@ def list_parquet(place: Place) -> Listing:
         )
     if len(names) > MAX_FILES:
         raise DataError(f"{place} holds {len(names):,} files, and the limit is {MAX_FILES:,}. Compact them first.")
+    if root.is_local:
+        _refuse_links_within(root, set(names))
     return Listing(root, {name: stamp(found[name]) for name in sorted(names, key=natural_order)})
 
 
@@ -76,12 +81,31 @@ def natural_order(text: str) -> list[tuple[int, str]]:
     return [(int(part) if index % 2 else -1, part) for index, part in enumerate(re.split(r"([0-9]+)", text))]
 
 
-def _is_parquet(relative_path: str, details: dict[str, Any]) -> bool:
-    name = relative_path.rpartition("/")[2]
-    # Hive and Athena write files with no extension; an empty one of those only marks a folder.
-    return bool(
-        _PARQUET_NAME.fullmatch(name) and name not in ("README", "LICENSE") and ("." in name or details["size"])
-    )
+def _refuse_links_within(root: Place, names: set[str]) -> None:
+    prefix = f"{root.canonical}/"
+    for name in sorted(names):
+        real = os.path.realpath(prefix + name).removeprefix(prefix)
+        if real != name and real in names:
+            raise DataError(
+                f"In {root}, {name!r} is a link to {real!r}, whose rows would be read twice. Use a glob that leaves "
+                "one of them out."
+            )
+
+
+def _is_parquet(file: Place, size: int) -> bool:
+    if _SPARE_NAME.fullmatch(file.name) or file.name in ("README", "LICENSE"):
+        return False
+    if _PARQUET_NAME.fullmatch(file.name):
+        # Hive and Athena write files with no extension; an empty one of those only marks a folder.
+        return bool("." in file.name or size)
+    return bool(size and not _TEXT_NAME.fullmatch(file.name) and file.fs.cat_file(file.path, 0, 4) == b"PAR1")
+
+
+def _matches(pattern: Place) -> dict[str, dict[str, Any]]:
+    if not pattern.is_local:
+        return dict(pattern.fs.glob(pattern.path, detail=True))
+    paths = glob.glob(pattern.path, recursive=True, include_hidden=True)  # fsspec's stops at a link to a folder.
+    return {path.rstrip("/"): pattern.fs.info(path) for path in paths if os.path.exists(path)}
 
 
 def _find(place: Place) -> tuple[Place, bool, dict[str, dict[str, Any]]]:
@@ -97,7 +121,7 @@ def _find(place: Place) -> tuple[Place, bool, dict[str, dict[str, Any]]]:
 
     found: dict[str, dict[str, Any]] = {}
     root, pattern = split_glob(place)
-    for path, details in (place.fs.glob(place.path, detail=True) if pattern else {}).items():
+    for path, details in (_matches(place) if pattern else {}).items():
         name = path.removeprefix(f"{root.path}/")
         inside = (root / name).files() if details["type"] == "directory" else None
         found |= {name: details} if inside is None else {f"{name}/{key}": value for key, value in inside.items()}
