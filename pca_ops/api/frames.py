@@ -17,7 +17,7 @@ from pca_ops.data.blocks import checked, list_width, to_block
 from pca_ops.data.selection import Columns, Selection, not_numeric
 from pca_ops.data.source import Budget
 from pca_ops.engines.threads import in_order, merge_all
-from pca_ops.errors import DataError
+from pca_ops.errors import DataError, listed
 
 _WHERE = "the data"
 
@@ -35,7 +35,7 @@ class Frame:
             self._data = pa.table(data)
             self.names = self._data.column_names
         else:
-            self._library, self._matrix = "numpy", _as_matrix(data, names)
+            self._library, self._matrix = "numpy", _as_matrix(_by_label(data, names) if names else data, names)
             self.names = names or [f"x{index}" for index in range(self._matrix.shape[1])]
         self.length = len(self._data if self._matrix is None else self._matrix)
 
@@ -136,6 +136,18 @@ def _matrix_block(values: Array, weights: Array | None, selection: Selection, ro
 def _table_block(table: pa.Table, selection: Selection, rows: slice) -> Block:
     batches = table[rows].to_batches()
     return to_block(batches[0] if len(batches) == 1 else pa.concat_batches(batches), selection, rows.start, _WHERE)[0]
+
+
+def _by_label(data: Any, names: list[str]) -> Any:
+    """A pandas row in the order of `names`. Anything else, and a row that is only numbered, as it is."""
+    if not hasattr(data, "iloc"):
+        return data
+    position = {str(label): index for index, label in enumerate(data.index)}
+    if not (absent := [name for name in names if name not in position]):
+        return data.iloc[[position[name] for name in names]]
+    if data.index.dtype.kind in "iu":
+        return data
+    raise DataError(f"The row lacks {listed(absent)}.")
 
 
 def _as_matrix(data: Any, names: list[str] | None) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -50,6 +50,9 @@ class Model(Projection):
         if absent := [name for name in names if name not in frame.names]:
             raise DataError(f"The scores lack {listed(absent)}.")
         selection = frame.columns().select(FitOptions.parse({"features": names, "missing": "mean"}), None)
+        selection = replace(selection, list_width=self.n_components)
+        if selection.width != self.n_components:
+            raise DataError(f"Column 'pc' holds one number a row, where the model has {self.n_components} components.")
         blocks = frame.rows(selection, self._budget).each(lambda block: block.values, 1)
         values: Array = np.concatenate([np.empty((0, self.n_components), "f4"), *blocks])
         return frame.like(self.restore(values), self.features, self.list_column)

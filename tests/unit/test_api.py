@@ -34,6 +34,22 @@ def test_a_dataframe_binds_by_name_and_keeps_its_index():
         model.transform(np.ones((3, 5)))
 
 
+def test_a_pandas_row_binds_by_name():
+    model = pca_ops.fit(FRAME, n_components=2)
+    expected = model.transform(FRAME).iloc[0]
+    np.testing.assert_allclose(model.transform(FRAME.iloc[0, ::-1]), expected)
+    np.testing.assert_allclose(model.transform(FRAME.iloc[0].reset_index(drop=True)), expected)
+    np.testing.assert_allclose(model.inverse_transform(expected[::-1]), model.inverse_transform(expected.to_numpy()))
+    with pytest.raises(DataError, match="lacks 'f_0'"):
+        model.transform(FRAME.iloc[0].rename({"f_0": "other"}))
+
+
+@pytest.mark.parametrize(("scores", "message"), [([[1.0, 2, 3]], "3 values in row 1"), ([1.0], "one number a row")])
+def test_scores_of_another_width(scores, message):
+    with pytest.raises(DataError, match=message):
+        pca_ops.fit(FRAME, n_components=2).inverse_transform(pd.DataFrame({"pc": scores}))
+
+
 def test_the_input_is_never_changed():
     values = np.array(FRAME, order="F")
     values[3, 2] = np.nan
