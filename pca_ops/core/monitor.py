@@ -141,10 +141,11 @@ class Outliers:
 
 
 def _for_folds(model: Projection, fitter: Fitter) -> Fitter:
-    if model.n_rows < 2 * (model.n_components + FOLDS):
+    needed, rows = 2 * (model.n_components + FOLDS), min(model.n_rows, model.total_weight)
+    if rows < needed:
         raise DataError(
-            f"Option 'monitor' needs at least {2 * (model.n_components + FOLDS)} rows to set limits for "
-            f"{model.n_components} components, but the fit has {model.n_rows}."
+            f"Option 'monitor' needs at least {needed} rows to set limits for {model.n_components} components, but the "
+            f"fit has {rows:g}{', counting weights as frequencies' * (rows < model.n_rows)}."
         )
     # Limits hold for residuals in the model's own units, so each fold keeps its scale.
     changes = {"missing": "error", "monitor": None, "whiten": False, "scale": model.options["scale"] and "keep"}

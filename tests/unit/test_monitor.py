@@ -92,3 +92,8 @@ def test_a_model_fitted_without_monitor_has_no_limits(job):
     with pytest.raises(pca_ops.ModelError, match="fitted without 'monitor'"):
         pca_ops.run(**job, monitor={})
     assert pca_ops.run(**job, monitor={}, mode="fit_transform").model_version == 2
+
+
+def test_weights_that_sum_to_one_set_no_limits(score):
+    with pytest.raises(pca_ops.DataError, match="the fit has 1, counting weights as frequencies"):
+        score(features().assign(w=1 / 200), weight="w", ddof=0)
