@@ -238,7 +238,14 @@ class Fitter:
 
 
 def log_findings(model: Projection) -> None:
-    """Point out features that most likely were not meant to be there."""
+    """Point out what most likely was not meant."""
+    asked, explained = model.options["n_components"], model.explained_variance_ratio.sum()
+    if isinstance(asked, float) and explained < asked - 1e-9:
+        log.warning(
+            "The refit keeps the previous width, %d, which explains %.1f%% where n_components=%g. To choose the width "
+            "anew, change that option.",
+            *(model.n_components, 100 * explained, asked),
+        )
     variances = model.feature_variance / model.feature_scale**2
     if constant := [model.features[index] for index in np.flatnonzero(variances == 0)]:
         log.warning("Constant, and so left with scale 1 and loading 0: %s.", listed(constant))

@@ -22,6 +22,7 @@ from pca_ops.spec.values import PartitionValue
 
 VERSION_COLUMN = "model_version"
 KEY = b"pca_ops.key"  # In a field's metadata: its values must be stored exactly.
+SCORE_COLUMNS = {"pc", "pc_1"}  # Every output but a reconstruction has one of them.
 _MONITOR_FIELDS = {"t2": pa.float64(), "spe": pa.float64(), "is_outlier": pa.bool_(), "top_feature": pa.string()}
 
 
@@ -74,8 +75,8 @@ class Sink(Protocol):
 
     def writer(self, layout: Layout) -> AbstractContextManager[Writer]: ...
 
-    def clear(self) -> None:
-        """Remove the partition's rows, or all rows without a partition."""
+    def clear(self, value_columns: set[str]) -> None:
+        """Remove the partition's rows, or all rows without a partition. Refuses a table with none of these columns."""
 
 
 @dataclass(frozen=True)

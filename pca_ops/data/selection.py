@@ -119,14 +119,22 @@ class Columns:
         check_width(len(names))
         return names
 
+    def among(self, patterns: Sequence[str]) -> list[str]:
+        """The columns that these names and globs give, where some may give none."""
+        found = ([pattern] if pattern in self._types else self._glob(pattern) for pattern in self._split(patterns))
+        return [name for names in found for name in names]
+
+    def _glob(self, pattern: str) -> list[str]:
+        matches = re.compile(translate(pattern)).match
+        return [name for name in self._names if matches(name) and not _PANDAS_INDEX.fullmatch(name)]
+
     def _expand(self, patterns: Sequence[str], option: str, globs_must_match: bool) -> list[str]:
         names: list[str] = []
         for pattern in self._split(patterns):
             if pattern in self._types or not set(pattern) & set("*?["):
                 names += self._exact([pattern], option)
                 continue
-            matches = re.compile(translate(pattern)).match
-            found = [name for name in self._names if matches(name) and not _PANDAS_INDEX.fullmatch(name)]
+            found = self._glob(pattern)
             if globs_must_match and not found:
                 raise DataError(f"Option {option!r}: {pattern!r} matches nothing. {self._columns_are()}")
             names += found

@@ -15,7 +15,7 @@ from pca_ops.core.monitor import calibrate
 from pca_ops.core.projection import Projection
 from pca_ops.core.rows import Array
 from pca_ops.data.connections import Connections
-from pca_ops.data.output import Layout, Scorer, Sink
+from pca_ops.data.output import SCORE_COLUMNS, Layout, Scorer, Sink
 from pca_ops.data.selection import Columns
 from pca_ops.data.sql.text import TableName
 from pca_ops.engines.base import Engine, SourceRows
@@ -66,6 +66,7 @@ class Run:
             )
         if stored and not job.refits:
             check_options(job, stored)
+            self._store.complete(stored)  # Now, since an open source would lock a SQLite file that holds both.
         if job.source is None:
             self._commit(None, None, stored)
             return
@@ -86,7 +87,7 @@ class Run:
             sink.check(None)
             self.result.target = job.target.public()
         if not engine.schema:
-            return self._no_rows(engine)
+            return self._no_rows(engine, stored)
 
         columns = Columns(engine.schema, engine.source_name)
         if reused:
@@ -98,17 +99,18 @@ class Run:
             sink.check(Layout.of(job, selection, None, width if isinstance(width, int) else None))
         rows = engine.rows(selection, many_passes=job.summarizes or not reused)
         if rows.is_empty():
-            return self._no_rows(engine)
+            return self._no_rows(engine, stored)
 
         try:
-            if job.summarizes:
-                self._summarize(
-                    rows, Fitter(options, rows.selection.features, selection.list_column, selection.float32)
-                )
+            summary = self._summarize(rows, options) if job.summarizes else None
+            if summary and not reused:
+                self._summaries.put(job.partition, job.as_of, summary)
             if job.mode != "summarize":
                 model = self._adopt(reused, fitted=False) if reused else self._commit(rows, sink, stored)
                 if sink:
                     self._transform(rows, sink, model)
+            if summary and reused:  # Only now, so that rows which the drift gate refuses stay out of later fits.
+                self._summaries.put(job.partition, job.as_of, summary)
         except DataError:
             self._refuse_all_dropped(rows)
             raise
@@ -116,14 +118,15 @@ class Run:
             self.result.rows_read, self.result.rows_dropped = rows.tally.read, rows.tally.dropped
         return None
 
-    def _no_rows(self, engine: Engine) -> None:
+    def _no_rows(self, engine: Engine, stored: Projection | None) -> None:
         if self.job.on_empty == "fail":
             raise DataError(f"There are no rows in {engine.source_name}, and on_empty='fail'.")
         self.result.skipped = self.job.on_empty == "skip"
         log.warning("There are no rows in %s (on_empty=%r).", engine.source_name, self.job.on_empty)
         if self.job.on_empty == "clear":
             if engine.sink:
-                engine.sink.clear()
+                restored = stored and self.job.emit == "reconstruction" and (stored.list_column or stored.features[0])
+                engine.sink.clear({restored} if restored else SCORE_COLUMNS)
             if self.job.summarizes:
                 self._summaries.delete(self.job.partition)
 
@@ -134,16 +137,16 @@ class Run:
                 "missing='drop' leaves none. Run with missing='error' to see which columns."
             )
 
-    def _summarize(self, rows: SourceRows, fitter: Fitter) -> None:
-        summary = fitter.summarize_exactly(rows)
-        stored = StoredSummary(summary, fitter.features, fitter.list_column, fitter.float32, fitter.options.weight)
+    def _summarize(self, rows: SourceRows, options: Job) -> StoredSummary:
+        read = rows.selection
+        summary = Fitter(options, read.features, read.list_column, read.float32).summarize_exactly(rows)
         self.connections.control.check()
-        self._summaries.put(self.job.partition, self.job.as_of, stored)
-        self.result.n_features = len(fitter.features)
+        self.result.n_features = read.width
+        return StoredSummary(summary, read.features, read.list_column, read.float32, options.weight)
 
     def _fit(self, rows: SourceRows | None, previous: Projection | None) -> Projection:
         if self.job.window or not rows:
-            model = fit_window(self.job, self.job.window or 1, self._summaries, previous)
+            model = fit_window(self.job, self._summaries, rows.selection if rows else None, previous)
         else:
             selection = rows.selection
             fitter = Fitter(self.job, selection.features, selection.list_column, selection.float32, previous)
@@ -158,7 +161,6 @@ class Run:
         job = self.job
         fitted = self._fit(rows, previous)
         if rows and sink:
-            self._check_same_features(rows, fitted)
             sink.check(Layout.of(job, rows.selection, rows.key_schema(), fitted.n_components))
 
         def finish(current: Projection | None) -> Projection:
@@ -166,11 +168,14 @@ class Run:
             if current and not job.refits:  # Another first run was faster.
                 return current
             if current and job.as_of in (None, current.as_of) and current.same_fit(fitted):
-                return current
+                if not current.alignment or current.alignment["method"] == job.align:
+                    return current
+                current = self._store.load(current.alignment["previous_version"])
             model = align(fitted, current, job.align) if current else fitted
             return replace(model, sample_scores=_sample_scores(rows, model))
 
         model, created = self._store.commit(finish, job.as_of)
+        self._store.complete(model)
         if not created and not job.refits:
             check_options(job, model)
             if rows:
@@ -189,7 +194,6 @@ class Run:
 
     def _adopt(self, model: Projection, fitted: bool) -> Projection:
         self.model, self.sample_scores, result = model, model.sample_scores, self.result
-        self._store.complete(model)
         result.model_version, result.fitted, result.solver = model.version, fitted, model.solver
         result.n_features, result.n_components = len(model.features), model.n_components
         result.explained_variance = model.explained_variance.tolist()

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, urlencode
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from pca_ops.spec.base import Options
+from pca_ops.spec.values import plain_value
 
 _USER_INFO = re.compile(r"(?<=://)([^:/]*):(.*)@(?=[^@]*$)", re.DOTALL)
 _SECRET_NAME = re.compile(r"pass|pwd|secret|token|key$|sig|credential|odbc_connect|connection_string", re.IGNORECASE)
@@ -33,10 +34,19 @@ class Location(Options):
     @model_validator(mode="before")
     @classmethod
     def _text_is_a_path(cls, value: Any) -> Any:
+        if isinstance(value, str) and re.match(
+            r"""['"\s]*\{\s*['"\w\\“]""", value
+        ):  # As a path, it would show its secrets.
+            raise ValueError("it starts like a mapping, but is not valid JSON. Check its quotes, commas and braces")
         value = {"path": value} if isinstance(value, str | os.PathLike) else value
         if isinstance(value, Mapping) and isinstance(value.get("path"), os.PathLike):
             return {**value, "path": os.fspath(value["path"])}
         return value
+
+    @field_validator("parameters")
+    @classmethod
+    def _parameters_are_plain(cls, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {name: plain_value(value) for name, value in parameters.items()}
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:

@@ -11,6 +11,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ByteSize, PlainValidator, TypeAdapter, ValidationError
 
+from pca_ops.errors import TargetError
+
 PartitionValue = str | int | bool | date
 _SMALLEST_MEMORY = 16_000_000
 
@@ -63,6 +65,16 @@ def moment(value: Any) -> datetime:
     return datetime.fromisoformat(when.replace(tzinfo=when.tzinfo or UTC).isoformat()).astimezone(UTC)
 
 
+def plain_value(value: Any) -> Any:
+    """Python's own form of a NumPy or pandas value. SQLite would bind a NumPy number as bytes, and match no row."""
+    if type(value).__module__ == "numpy" and value.dtype.kind == "M" and value.dtype != "datetime64[D]":
+        value = value.astype("datetime64[us]")  # Nanoseconds would turn into an integer.
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple | set | range):
+        return list(map(plain_value, value))
+    return value.to_pydatetime() if hasattr(value, "to_pydatetime") else value
+
+
 def _memory(value: Any) -> int:
     with suppress(ValidationError):
         size = int(TypeAdapter(ByteSize).validate_python(value)) if "," not in str(value) else 0
@@ -74,7 +86,7 @@ def _memory(value: Any) -> int:
 def _partition(value: Any) -> dict[str, PartitionValue]:
     if not isinstance(value, Mapping):
         raise ValueError("should map each column to its value, such as {'ds': '2026-01-31'}")
-    return {str(column): _partition_value(str(column), entry) for column, entry in value.items()}
+    return {str(column): _partition_value(str(column), plain_value(entry)) for column, entry in value.items()}
 
 
 def _partition_value(column: str, value: Any) -> PartitionValue:
@@ -91,6 +103,27 @@ def _partition_value(column: str, value: Any) -> PartitionValue:
 
 def partition_text(value: PartitionValue) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def other_spellings(value: PartitionValue) -> list[str]:
+    """The texts that people also write for this date, time or boolean."""
+    text = partition_text(value)
+    spellings = {"true": ["true", "True", "1"], "false": ["false", "False", "0"]}.get(text.lower(), [])
+    if re.match(r"(19|20)\d\d-?\d\d-?\d\d", text):
+        with suppress(ValueError):
+            when = moment(text).replace(tzinfo=None)
+            spellings = [when.isoformat(separator) + zone for separator in "T " for zone in ("", "Z", "+00:00")]
+            spellings += [f"{when:%Y-%m-%d}", f"{when:%Y%m%d}"] * (when.time() == time())
+    return [spelling for spelling in spellings if spelling != text]
+
+
+def refuse_other_spellings(name: str, value: PartitionValue, held: Iterable[object], holder: object) -> None:
+    """Or one day would be two partitions, each with all of its rows."""
+    if found := set(other_spellings(value)).intersection(map(str, held)):
+        raise TargetError(
+            f"The partition {name}={partition_text(value)!r} is already in {holder} as {min(found)!r}, so its rows "
+            "would be there twice. Write it that way in 'partition'."
+        )
 
 
 Names = Annotated[list[str], BeforeValidator(_names, json_schema_input_type=list[str | int] | str)]

@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from urllib.parse import unquote
 
-from pca_ops.data.parquet.listing import hive_path, natural_order
-from pca_ops.spec.values import PartitionValue, moment, partition_text
+from pca_ops.data.parquet.listing import hive_path, hive_values, natural_order
+from pca_ops.spec.values import PartitionValue, moment, partition_text, refuse_other_spellings
 from pca_ops.store.format import StoredSummary, decode_summary, encode_summary
 from pca_ops.store.shelf import Shelf
 from pca_ops.store.versions import STAMP, STAMP_PATTERN
+
+_DATE_DIGITS = re.compile(r"((?:19|20)\d\d)[-/_.]?(\d\d)(?:[-/_.]?(\d\d)(?:[-/_. ]?(\d\d))?)?")
 
 
 @dataclass(frozen=True)
@@ -36,16 +38,22 @@ class SummaryStore:
 
     def put(self, partition: dict[str, PartitionValue], as_of: datetime | None, stored: StoredSummary) -> None:
         """Replace the partition's summary. Its date is the one in its name, else the run's, else its first run's."""
-        earlier = self._entries_of(partition)
-        date = _date_in(partition) or as_of or (earlier[0].date if earlier else datetime.now(UTC))
+        entries = list(self._entries())
+        held = [hive_values(f"{entry.partition.replace(',', '/')}/") for entry in entries]
+        for name, value in partition.items():
+            refuse_other_spellings(name, value, (values.get(name) for values in held), self._shelf)
+        earlier = [entry for entry in entries if entry.partition == _name(partition)]
+        first_run = earlier[0].date if earlier else datetime.now(UTC)
+        date = _date_in(partition) or as_of or _likely_date_in(partition) or first_run
         entry = SummaryEntry(date, _name(partition))
         self._shelf.put(entry.key, encode_summary(stored), overwrite=True)
         for stale in set(earlier) - {entry}:
             self._shelf.delete(stale.key)
 
     def delete(self, partition: dict[str, PartitionValue]) -> None:
-        for entry in self._entries_of(partition):
-            self._shelf.delete(entry.key)
+        for entry in self._entries():
+            if entry.partition == _name(partition):
+                self._shelf.delete(entry.key)
 
     def newest(self, count: int, as_of: datetime | None) -> list[SummaryEntry]:
         """Oldest first."""
@@ -62,9 +70,6 @@ class SummaryStore:
             if match := re.fullmatch(rf"({STAMP_PATTERN})_(.+)\.npz", name):
                 yield SummaryEntry(datetime.fromisoformat(match[1]), match[2])
 
-    def _entries_of(self, partition: dict[str, PartitionValue]) -> list[SummaryEntry]:
-        return [entry for entry in self._entries() if entry.partition == _name(partition)]
-
 
 def _name(partition: dict[str, PartitionValue]) -> str:
     return hive_path(dict(sorted(partition.items()))).replace("/", ",")
@@ -72,7 +77,18 @@ def _name(partition: dict[str, PartitionValue]) -> str:
 
 def _date_in(partition: dict[str, PartitionValue]) -> datetime | None:
     for text in map(partition_text, partition.values()):
-        if re.match(r"(19|20)\d\d-?\d\d", text):
+        if re.match(r"(19|20)\d\d-?W?\d\d", text):
             with suppress(ValueError):
                 return moment(f"{text}-01" if re.fullmatch(r"\d{4}-\d\d", text) else text)
+    return None
+
+
+def _likely_date_in(partition: dict[str, PartitionValue]) -> datetime | None:
+    """A form such as 202601, which could also be an id, and so counts only without `as_of` and in the past."""
+    texts = {name.lower(): partition_text(value) for name, value in partition.items()}
+    spread = "".join(texts[name].zfill(2) for name in ("year", "month", "day", "hour") if name in texts)
+    for found in filter(None, map(_DATE_DIGITS.fullmatch, [spread, *texts.values()])):
+        with suppress(ValueError):
+            date = datetime(int(found[1]), int(found[2]), int(found[3] or 1), int(found[4] or 0), tzinfo=UTC)
+            return date if date <= datetime.now(UTC) else None
     return None

@@ -26,6 +26,8 @@ def job(job, database):
         ("select * from features /* ; :x */ where tag <> ':n; 100%'; -- done", {}, 200),
         ("select * from features where tag = :tag", {"tag": HOSTILE}, 100),
         ("select * from features where id in :ids or id = 5-:minus", {"ids": [1, 2, 3], "minus": -4}, 4),
+        ("select * from features where id < :n and :on", {"n": np.int64(50), "on": np.True_}, 50),
+        ("select * from features where id in :a or id in :b", {"a": np.arange(3), "b": {np.int32(9)}}, 4),
         ("with f as (select * from features) select * from f order by id limit :n", {"n": 9}, 9),
     ],
 )
@@ -106,6 +108,16 @@ def test_a_table_made_beforehand(job, database):
     assert_same_up_to_sign(rows[["pc_1", "pc_2"]][:200], sklearn_scores(features(), 2))
 
 
+@pytest.mark.parametrize("kind", ["date", "text"])
+def test_a_table_made_beforehand_keeps_its_partitions(job, database, kind):
+    database.sql(f"CREATE TABLE scores (id int, ds {kind}, pc_1 float8, pc_2 float8, model_version int)")
+    pca_ops.run(**job, partition={"ds": "2026-01-01"})
+    database.write("features", features(10).assign(ds="2026-01-02"))
+    with pytest.raises(TargetError, match="partitioned by 'ds'"):
+        pca_ops.run(**{**job, "keys": ["id", "ds"]})
+    assert len(database.read("scores")) == 200
+
+
 def test_a_column_type_that_would_change_values(job, database):
     database.sql("CREATE TABLE scores (id bigint, pc_1 bigint, pc_2 bigint, model_version bigint)")
     with pytest.raises(TargetError, match=r"'pc_1' is .*, not a float"):
@@ -140,3 +152,32 @@ def test_too_many_columns_points_to_a_vector(job, database, tmp_path):
     pd.DataFrame({"id": [1], "emb": [np.zeros(2100)]}).to_parquet(tmp_path / "wide.parquet")
     with pytest.raises(OptionError, match="emit='vector'"):
         pca_ops.run(**{**job, "source": tmp_path / "wide.parquet", "features": "emb", "n_components": 2050})
+
+
+@pytest.mark.parametrize("when", [np.datetime64("2026-01-02", "ns"), pd.Timestamp("2026-01-02")])
+def test_a_time_from_pandas_binds_as_a_time(job, database, when):
+    database.write("features", features().assign(at=pd.date_range("2026-01-01", periods=200, freq="h")))
+    source = database.query("select * from features f where f.at < :when", when=when)
+    assert pca_ops.run(**{**job, "source": source}).rows_written == 24
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_sqlites_own_quotes_booleans_and_integers(job, database, tmp_path):
+    pca_ops.run(**job, partition={"live": True})
+    with pytest.raises(TargetError, match="would be there twice"):
+        pca_ops.run(**job, partition={"live": "true"})
+    with pytest.raises(TargetError, match="source reads the target"):
+        pca_ops.run(**{**job, "source": database.query("select * from [scores]")}, partition={"live": True})
+    features().assign(id=np.uint64(2**63)).to_parquet(tmp_path / "in.parquet")
+    with pytest.raises(DataError, match="'id' cannot be written as int64"):
+        pca_ops.run(**{**job, "source": tmp_path / "in.parquet"}, partition={"live": True})
+
+
+def test_a_retry_completes_a_version_in_the_database_that_it_reads(job, database, monkeypatch):
+    monkeypatch.setattr("pca_ops.data.sql.generic._LOCK_SECONDS", 2)
+    database.write("features", features(50_000))
+    job |= {"model": database.store("model"), "memory": "16MB"}
+    pca_ops.run(**job, mode="fit")
+    database.sql("DROP TABLE pca_model_variance")  # As a run leaves it that dies just after it stores its version.
+    assert pca_ops.run(**job).rows_written == 50_000
+    assert len(database.read("pca_model_variance")) == 2

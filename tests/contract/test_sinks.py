@@ -1,5 +1,7 @@
 """What every target promises."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -104,6 +106,40 @@ def test_refuses_a_vector_of_another_width(job, backend):
     assert counts(backend) == {"one": 200, "two": 200}
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("2026-01-01", pd.Timestamp("2026-01-01")),
+        ("2026-01-01", "20260101"),
+        ("2026-01-01 06:00:00+00:00", "2026-01-01T06:00:00Z"),
+        ("True", "true"),
+    ],
+)
+def test_one_partition_cannot_be_written_in_two_spellings(job, backend, first, second):
+    day(job, first)
+    day(job, "2026-01-01T07:00:00")
+    with pytest.raises(pca_ops.TargetError, match=re.escape(f"as {first!r}, so its rows would be there twice")):
+        day(job, second)
+    assert day(job, first).rows_written == 200
+    assert len(backend.read("scores")) == 400
+
+
+def test_later_partitions_may_outgrow_the_first_ones_keys(job, backend):
+    job["keys"] = ["id", "kind", "note"]
+    day(job, "one", features().assign(kind=pd.Categorical(["a"] * 200), note=None))
+    day(job, "two", features().assign(kind=pd.Categorical(map(str, range(200))), note="late"))
+    rows = backend.read("scores")
+    assert (rows["kind"].nunique(), rows["note"].value_counts().to_dict()) == (201, {"late": 200})
+
+
+def test_an_empty_source_does_not_clear_other_data(job, backend):
+    backend.write("scores", pd.DataFrame({"id": [1], "score": [0.5], "model_version": [7]}))
+    features(0).to_parquet(job["source"])
+    with pytest.raises(pca_ops.TargetError, match="left alone"):
+        pca_ops.run(**job, on_empty="clear")
+    assert len(backend.read("scores")) == 1
+
+
 def test_leaves_other_data_alone(job, backend):
     backend.write("scores", pd.DataFrame({"id": [1], "revenue": [9.5]}))
     with pytest.raises(pca_ops.TargetError, match="left alone"):
@@ -150,3 +186,6 @@ def test_monitor_columns_and_reconstruction(job, backend):
     residuals = rows.filter(like="f_").to_numpy() - features().filter(like="f_").to_numpy()
     np.testing.assert_allclose((residuals**2).sum(axis=1), rows["spe"])
     assert rows["is_outlier"].mean() == result.drift["fraction"]
+    features(0).to_parquet(job["source"])
+    pca_ops.run(**job, monitor={}, emit="reconstruction", on_empty="clear")
+    assert backend.read("scores").empty

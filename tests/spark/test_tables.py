@@ -75,6 +75,10 @@ def test_partitions_are_replaced_and_cleared_alone_and_survive_a_failure(spark, 
     with pytest.raises(pca_ops.DataError, match="Infinity in 'f_1'"):
         run(features(20).assign(f_1=np.inf), odd)
     assert counts() == {"plain": 50, odd: 30}
+    run(features(20), "2026-01-01")
+    with pytest.raises(pca_ops.TargetError, match="would be there twice"):
+        run(features(20), "2026-01-01T00:00:00")
+    run(features(20)[:0], "2026-01-01", on_empty="clear")
     run(features(20)[:0], odd, on_empty="clear")
     assert counts() == {"plain": 50}
     assert tables_in(spark, schema) == ["scores"]
@@ -113,6 +117,14 @@ def test_a_table_that_a_run_could_damage_is_refused(spark, schema, job, definiti
     spark.sql(f"CREATE {definition.format(f'{schema}.scores')}")
     with pytest.raises(pca_ops.TargetError, match=message):
         pca_ops.run(**{**job, "target": {"table": f"{schema}.scores"}}, engine="spark")
+
+
+def test_an_empty_source_does_not_clear_other_data(spark, schema, job):
+    spark.sql(f"CREATE TABLE {schema}.other PARTITIONED BY (model_version) AS SELECT 0.5 AS score, 1 AS model_version")
+    features(0).to_parquet(job["source"])
+    with pytest.raises(pca_ops.TargetError, match="no column of scores"):
+        pca_ops.run(**{**job, "target": {"table": f"{schema}.other"}}, engine="spark", on_empty="clear")
+    assert spark.table(f"{schema}.other").count() == 1
 
 
 def test_wrong_names_and_overlaps_are_refused(spark, schema, tmp_path, job):

@@ -57,6 +57,8 @@ def test_rendered_text(name, text, value):
         ({"partition": {"ds": ""}}, "column 'ds' needs"),
         ({"partition": {"ds": "{{ ds }}"}}, "only the Airflow operator renders"),
         ({"source": "postgresql://u:p@h/db"}, "not as a path"),
+        ({"model": '{"url": "postgresql://u:p@h/db", "name": "m"'}, "^Option 'model': it starts like a mapping[^@]*$"),
+        ({"target": "{url: postgresql://u:p@h/db, table: t}"}, "^Option 'target': it starts like a mapping[^@]*$"),
         ({"source": {"table": "t"}}, "Give the database"),
         ({"source": {"conn_id": "c", "table": "t"}}, "only in the Airflow operator"),
         ({"target": {"url": "sqlite:///x", "sql": "select 1"}}, "'target' takes"),

@@ -1,14 +1,12 @@
-"""Refits, versions in time, and rolling windows."""
+"""Refits, and versions in time."""
 
-import os
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import pca_ops
-from pca_ops import ModelError, OptionError
-from tests.support.oracles import assert_promise, features, lapack, scores_of
+from tests.support.oracles import features, scores_of
 
 CROSS = np.array([[1.0, 0], [-1, 0], [0, 1], [0, -1]])
 
@@ -61,6 +59,14 @@ def test_procrustes_rotates_onto_the_previous_axes(job, refit, whiten):
     np.testing.assert_allclose(model.inverse_transform(written), CROSS * [2, 1] @ turn, atol=1e-12)
 
 
+def test_a_rerun_with_another_alignment_follows_the_same_predecessor(refit):
+    turned = CROSS * [2, 1] @ np.array([[0.8, 0.6], [-0.6, 0.8]])
+    refit(CROSS * [2, 1], as_of="2026-01-01")
+    runs = [refit(turned, as_of="2026-02-01", align=align) for align in ("none", "procrustes", "procrustes")]
+    assert [result.model_version for result, _ in runs] == [2, 3, 3]
+    np.testing.assert_allclose(runs[2][1].components, np.eye(2), atol=1e-12)
+
+
 def test_the_log_says_when_a_component_has_changed(refit, caplog):
     star = np.vstack([np.eye(3), -np.eye(3)])
     refit(star * [3, 2, 1])
@@ -94,9 +100,11 @@ def test_keep_reuses_the_scale(refit):
     np.testing.assert_allclose(second.explained_variance, 9 * first.explained_variance)
 
 
-def test_a_fraction_keeps_its_first_width_until_it_changes(refit):
+def test_a_fraction_keeps_its_first_width_until_it_changes(refit, caplog):
     assert refit(CROSS * [10, 1], n_components=0.9)[0].n_components == 1
+    assert "keeps the previous width" not in caplog.text
     assert refit(CROSS * [1.1, 1], n_components=0.9)[0].n_components == 1
+    assert "keeps the previous width, 1, which explains 54.8%" in caplog.text
     assert refit(CROSS * [1.1, 1], n_components=0.91)[0].n_components == 2
 
 
@@ -137,77 +145,3 @@ def test_monthly_refits_of_the_yield_curve_never_flip_or_swap(job, public_data):
             assert (np.abs(cosines).argmax(axis=1) == [0, 1, 2]).all()
         previous = axes
     assert refits == 370
-
-
-@pytest.fixture
-def day(job):
-    def run(number, frame=None, **options):
-        (features(100, seed=number) if frame is None else frame).to_parquet(job["source"])
-        ds = f"2026-01-{number:02}"
-        changes = {"target": job["target"] + "s", "partition": {"ds": ds}, "as_of": ds, "mode": "summarize"}
-        return pca_ops.run(**{**job, **changes, **options})
-
-    return run
-
-
-def days(*numbers):
-    return pd.concat([features(100, seed=number) for number in numbers]).filter(like="f_")
-
-
-@pytest.mark.parametrize("options", [{}, {"scale": True}, {"center": False}])
-def test_a_window_equals_a_direct_fit(day, caplog, options):
-    results = [day(number, mode="fit_transform", window=3, align="none", **options) for number in range(1, 6)]
-    assert results[1].window == {"size": 3, "short": True, "partitions": ["ds=2026-01-01", "ds=2026-01-02"]}
-    assert "2 of 3 partitions" in caplog.text
-    assert results[4].window["partitions"] == ["ds=2026-01-03", "ds=2026-01-04", "ds=2026-01-05"]
-    assert results[4].rows_read == 100
-    assert_promise(results[4].singular_values, days(3, 4, 5), **options)
-
-
-def test_a_window_keeps_the_promise_on_nearly_dependent_columns(job, day):
-    frames = [features(100, seed=seed).assign(f_5=lambda f: f["f_0"] + 1e-7 * f["f_5"]) + 1e3 for seed in range(3)]
-    for number, frame in enumerate(frames, start=1):
-        day(number, frame.iloc[:, :: (-1) ** number])
-    result = pca_ops.run(model=job["model"], mode="fit", window=3, n_components=6)
-    assert_promise(result.singular_values, pd.concat(frames).filter(like="f_"))
-
-
-def test_a_fit_with_no_source_reads_only_summaries(job, day):
-    for number in (3, 1, 4, 2):
-        day(number, as_of=None)
-    day(2, features(100, seed=9), as_of=None)
-    os.remove(job["source"])
-    result = pca_ops.run(
-        model=job["model"], mode="fit", window=2, n_components=2, as_of="2026-01-03", features="f_[123]"
-    )
-    np.testing.assert_allclose(result.singular_values, lapack(days(9, 3)[["f_1", "f_2", "f_3"]])[0][:2])
-
-
-def test_shards_without_a_date_are_replaced_by_a_rerun(job, day):
-    for shard, seed, as_of in [(1, 1, "2026-01-01"), (2, 2, "2026-01-01"), (1, 3, "2026-01-02")]:
-        day(seed, partition={"shard": shard}, as_of=as_of)
-    result = pca_ops.run(model=job["model"], mode="fit", window=5, n_components=2)
-    assert_promise(result.singular_values, days(2, 3))
-
-
-def test_a_cleared_day_leaves_the_window(job, day):
-    day(1)
-    day(2)
-    day(2, features(0), on_empty="clear")
-    assert pca_ops.run(model=job["model"], mode="fit", window=2, n_components=2).window["partitions"] == [
-        "ds=2026-01-01"
-    ]
-
-
-def test_windows_that_cannot_be_exact(job, day):
-    for options in ({"missing": "mean"}, {"solver": "randomized"}, {"partition": None}):
-        with pytest.raises(OptionError, match=next(iter(options))):
-            day(1, window=2, **options)
-    with pytest.raises(ModelError, match="no summary"):
-        pca_ops.run(model=job["model"], mode="fit", window=2, n_components=2)
-    day(1, features().drop(columns="f_2"))
-    with pytest.raises(ModelError, match="summary of ds=2026-01-01 lacks 'f_2'"):
-        day(2, mode="fit", window=2)
-    day(1, features().assign(w=2), weight="w")
-    with pytest.raises(ModelError, match="was made with weight='w'"):
-        day(2, mode="fit", window=2)

@@ -14,14 +14,14 @@ import pyarrow.parquet as pq
 from pca_ops.control import Control
 from pca_ops.core.projection import Projection
 from pca_ops.data.arrays import element_type, is_list
-from pca_ops.data.output import VERSION_COLUMN, Layout, cast_exactly, differences
+from pca_ops.data.output import SCORE_COLUMNS, VERSION_COLUMN, Layout, cast_exactly, differences
 from pca_ops.data.parquet.file import opened
 from pca_ops.data.parquet.listing import hive_path, hive_values, is_hidden
 from pca_ops.data.place import Place
 from pca_ops.data.source import common_type
 from pca_ops.data.staging import Staged, locked, stage
 from pca_ops.errors import DataError, OptionError, StorageError, TargetError, listed
-from pca_ops.spec.values import PartitionValue
+from pca_ops.spec.values import PartitionValue, refuse_other_spellings
 
 FIRST_FILE = "part-00000.parquet"
 _MARK = b"pca_ops.partition"  # In the schema's metadata: the partition that the file holds, as a Hive path.
@@ -115,15 +115,15 @@ class ParquetSink:
                 if not _holds(field, fields[field.name].type):
                     ours = fields[field.name].type
                     raise self._mismatch(others[0], f"its {field.name!r} is {field.type}, and this run's is {ours}")
-            fields = {field.name: field for field in theirs}
-        return pa.schema(fields.values(), {_MARK: self._hive_path})
+            return theirs.with_metadata({_MARK: self._hive_path})
+        return pa.schema(map(_roomy, fields.values()) if self._partition else fields.values(), {_MARK: self._hive_path})
 
     @contextmanager
     def writer(self, layout: Layout) -> Iterator[_Writer]:
         with self._staged(self.file_schema(layout)) as (staged, rows):
             yield _Writer(self, layout, staged, rows)
 
-    def clear(self) -> None:
+    def clear(self, value_columns: set[str]) -> None:
         own, others = self._survey()
         if own and not others:
             # A file with no rows keeps the target readable.
@@ -176,7 +176,8 @@ class ParquetSink:
 
         own: list[Place] = []
         others: list[Place] = []
-        for name in sorted(name for name in self.place.files() if not is_hidden(name)):
+        names = sorted(name for name in self.place.files() if not is_hidden(name))
+        for name in names:
             columns, folder = list(hive_values(name)), name.rpartition("/")[0]
             if not name.endswith(".parquet") or len(columns) != name.count("/"):
                 raise self._foreign(self.place / name)
@@ -186,6 +187,8 @@ class ParquetSink:
                     f"{listed(list(self._partition))}. Give the same columns in 'partition', or use another target."
                 )
             (own if folder == self._hive_path else others).append(self.place / name)
+        for column, value in self._partition.items():
+            refuse_other_spellings(column, value, (hive_values(name)[column] for name in names), self.place)
         for file in [*own, *others[:1]]:
             self._schema_of(file)
         return own, others
@@ -200,7 +203,7 @@ class ParquetSink:
             if attempts == 1:
                 raise
             return self._schema_of(file, attempts - 1)
-        has_scores = _MARK in (schema.metadata or {}) or {"pc", "pc_1"} & set(schema.names)
+        has_scores = _MARK in (schema.metadata or {}) or SCORE_COLUMNS & set(schema.names)
         if VERSION_COLUMN not in schema.names or not has_scores:
             raise self._foreign(file)
         return schema
@@ -233,6 +236,13 @@ class _Writer:
         with self.sink.publishing(self.layout) as replaced:
             self.staged.publish()
             self.sink.remove([file for file in replaced if not self.sink.is_file and file.name != FIRST_FILE])
+
+
+def _roomy(field: pa.Field) -> pa.Field:
+    """The first partition's types bind the later ones, which may have more categories, or values where it had none."""
+    if pa.types.is_dictionary(field.type):
+        return field.with_type(pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered))
+    return field.with_type(pa.string()) if field.type == pa.null() else field
 
 
 def _holds(existing: pa.Field, kind: pa.DataType) -> bool:

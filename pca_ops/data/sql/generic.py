@@ -15,7 +15,14 @@ from pca_ops.control import Control
 from pca_ops.data.output import KEY
 from pca_ops.data.selection import Selection
 from pca_ops.data.source import Budget
-from pca_ops.data.sql.generic_types import column_type, driver_values, holds_scores, key_column, number_column
+from pca_ops.data.sql.generic_types import (
+    column_type,
+    described,
+    driver_values,
+    key_column,
+    number_column,
+    partition_index,
+)
 from pca_ops.data.sql.session import PARTITION_INDEX, Column, Parameters, Query, Where, digest
 from pca_ops.data.sql.text import TableName, names_read, rewrite
 from pca_ops.errors import DataError, OptionError, StorageError, TargetError, missing_extra, suggestion
@@ -177,12 +184,7 @@ class GenericSession:
             columns = inspector.get_columns(table.name, table.schema)
         if (engine := options.get(f"{self._dialect}_engine", "")).lower() in ("myisam", "aria", "memory", "csv"):
             raise TargetError(f"Table {table} uses {engine}, which cannot roll back a failed run. Make it InnoDB.")
-        return {
-            column["name"]: Column(
-                repr(column["type"]), isinstance(column["type"], sa.String), holds_scores(column["type"], self._sqlite)
-            )
-            for column in columns
-        }
+        return {column["name"]: described(column["type"], self._sqlite) for column in columns}
 
     def partition_columns(self, table: TableName) -> list[str]:
         with self._guarded():
@@ -192,12 +194,16 @@ class GenericSession:
 
     def create(self, table: TableName, schema: pa.Schema, indexed: list[str]) -> None:
         columns = [sa.Column(field.name, column_type(field, field.name in indexed), quote=True) for field in schema]
-        # MySQL's index keys hold three text columns; the name stays unique when a table is renamed away.
-        index = [sa.Index(PARTITION_INDEX + digest(os.urandom(8)), *indexed[:3])] if indexed else []
+        created = sa.Table(table.name, sa.MetaData(), *columns, schema=table.schema, quote=True)
+        if indexed:
+            partition_index(created, indexed)
         with self._guarded():
-            sa.Table(table.name, sa.MetaData(), *columns, *index, schema=table.schema, quote=True).create(
-                self._connection
-            )
+            created.create(self._connection)
+
+    def index(self, table: TableName, columns: list[str]) -> None:
+        with self._guarded():
+            found = sa.Table(table.name, sa.MetaData(), schema=table.schema, autoload_with=self._connection)
+            partition_index(found, columns).create(self._connection)
 
     def insert(self, table: TableName, schema: pa.Schema, batches: Iterable[pa.RecordBatch], scope: Where) -> None:
         binds = [f"p{index}" for index in range(len(schema))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Sequence
 from datetime import UTC
 from typing import Any
@@ -15,6 +16,7 @@ from sqlalchemy.dialects import mysql
 from pca_ops.data.arrays import is_list, plain_type
 from pca_ops.data.output import cast_exactly
 from pca_ops.data.selection import not_numeric
+from pca_ops.data.sql.session import PARTITION_INDEX, Column, digest
 from pca_ops.errors import DataError, OptionError
 
 _MYSQL = ("mysql", "mariadb")
@@ -72,7 +74,20 @@ def column_type(field: pa.Field, indexed: bool) -> sa.types.TypeEngine[Any]:
     return sa.Text().with_variant(mysql.TEXT(collation="utf8mb4_bin"), *_MYSQL)
 
 
-def holds_scores(kind: sa.types.TypeEngine[Any], is_sqlite: bool) -> bool:
+def described(kind: sa.types.TypeEngine[Any], is_sqlite: bool) -> Column:
+    is_text = isinstance(kind, sa.String)
+    return Column(repr(kind), is_text, is_text or is_sqlite, _holds_scores(kind, is_sqlite))
+
+
+def partition_index(table: sa.Table, names: list[str]) -> sa.Index:
+    """MySQL's index keys hold three text columns of 255 characters. The name stays unique when a table is renamed."""
+    columns = [table.c[name] for name in names[:3]]
+    texts = {column.name: column.type.length for column in columns if isinstance(column.type, sa.String)}
+    cut: Any = {name: 255 for name, length in texts.items() if not length or length > 255}
+    return sa.Index(PARTITION_INDEX + digest(os.urandom(8)), *columns, mysql_length=cut, mariadb_length=cut)
+
+
+def _holds_scores(kind: sa.types.TypeEngine[Any], is_sqlite: bool) -> bool:
     if isinstance(kind, sa.Float | sa.Numeric):
         scale = getattr(kind, "scale", None)
         return is_sqlite or scale is None or scale >= 6
@@ -83,6 +98,8 @@ def driver_values(column: pa.Array, field: pa.Field, dialect: str) -> list[Any]:
     kind = plain_type(field.type)
     if pa.types.is_timestamp(kind):
         column = cast_exactly(column, field.with_type(pa.timestamp("us", kind.tz)))
+    if kind == pa.uint64() and dialect not in _MYSQL:
+        column = cast_exactly(column, field.with_type(pa.int64()))
     plain_numbers = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
     values: list[Any] = column.to_numpy().tolist() if plain_numbers and not column.null_count else column.to_pylist()
     temporal = pa.types.is_temporal(kind)

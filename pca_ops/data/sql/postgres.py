@@ -150,8 +150,10 @@ class PostgresSession:
         self.execute("COMMIT", {})
 
     def columns(self, table: TableName) -> dict[str, Column] | None:
-        types = self._table_types(table)
-        return {name: Column(kind.declared, kind.is_text, kind.holds_scores) for name, kind in types.items()} or None
+        return {
+            name: Column(kind.declared, kind.is_text, kind.is_text, kind.holds_scores)
+            for name, kind in self._table_types(table).items()
+        } or None
 
     def partition_columns(self, table: TableName) -> list[str]:
         sql = """SELECT a.attname::text FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
@@ -163,8 +165,11 @@ class PostgresSession:
         columns = ", ".join(f"{self.quote(field.name)} {declared_type(field)}" for field in schema)
         self.execute(f"CREATE TABLE {self.quote(table)} ({columns})", {})
         if indexed:
-            index, names = PARTITION_INDEX + digest(self.address(table)), ", ".join(map(self.quote, indexed))
-            self.execute(f"CREATE INDEX {index} ON {self.quote(table)} ({names})", {})
+            self.index(table, indexed)
+
+    def index(self, table: TableName, columns: list[str]) -> None:
+        index, names = PARTITION_INDEX + digest(self.address(table)), ", ".join(map(self.quote, columns))
+        self.execute(f"CREATE INDEX {index} ON {self.quote(table)} ({names})", {})
 
     def insert(self, table: TableName, schema: pa.Schema, batches: Iterable[pa.RecordBatch], scope: Where) -> None:
         # The driver sends bytes without a look at the column's type, so it may write only where the types are equal.

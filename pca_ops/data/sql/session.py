@@ -33,6 +33,7 @@ class Column:
 
     type: str
     is_text: bool
+    keeps_spelling: bool  # whether a date written to it as text stays that text
     holds_scores: bool  # whether a float written to it stays one, or a list a list
 
 
@@ -80,6 +81,9 @@ class Session(Protocol):
 
     def create(self, table: TableName, schema: pa.Schema, indexed: list[str]) -> None:
         """Call this before any change to rows: on MySQL it commits."""
+
+    def index(self, table: TableName, columns: list[str]) -> None:
+        """Add the index that `partition_columns` reads."""
 
     def insert(self, table: TableName, schema: pa.Schema, batches: Iterable[pa.RecordBatch], scope: Where) -> None:
         """Add rows, which are then all that `scope` selects. Raises rather than change a value to fit its column."""

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.control import Control
+from pca_ops.control import Control, log
 from pca_ops.core.projection import Projection
 from pca_ops.data.arrays import is_list
 from pca_ops.data.output import SIDE_TABLES, VERSION_COLUMN, Layout, differences
 from pca_ops.data.spool import Spool
-from pca_ops.data.sql.session import Column, Session, Where
+from pca_ops.data.sql.session import PARTITION_INDEX, Column, Session, Where
 from pca_ops.data.sql.text import TableName
-from pca_ops.errors import OptionError, TargetError, listed
-from pca_ops.spec.values import PartitionValue
+from pca_ops.errors import OptionError, PCAError, TargetError, listed
+from pca_ops.spec.values import PartitionValue, other_spellings, refuse_other_spellings
 
 _SPOOL_MEMORY = 48_000_000
 _SIDE_COLUMNS = {
@@ -49,9 +49,11 @@ class TableSink:
         with closing(Spool(_SPOOL_MEMORY)) as spool:
             yield _Writer(self, layout, spool)
 
-    def clear(self) -> None:
+    def clear(self, value_columns: set[str]) -> None:
         with closing(self._connect()) as session, session.transaction(self.table):
             if columns := self._check(session, None):
+                if value_columns.isdisjoint(columns):
+                    raise self._foreign(self.table, "it has no column of scores")
                 where = Where.matching(session, columns, self._partition)
                 session.execute(f"DELETE FROM {session.quote(self.table)} WHERE {where.sql}", where.parameters)
 
@@ -71,7 +73,23 @@ class TableSink:
                     session.execute(f"DELETE FROM {session.quote(table)} WHERE {version.sql}", version.parameters)
                     session.insert(table, rows.schema, [rows], version)
             session.insert(self.table, layout.schema, batches, where)
+            recorded = not self._partition or session.partition_columns(self.table)
             self._control.check()
+        if not recorded:
+            self._record_partitioning()
+
+    def _record_partitioning(self) -> None:
+        """For a table that was made beforehand. Apart from the rows, since only its owner may be able to."""
+        try:
+            with closing(self._connect()) as session, session.transaction(self.table):
+                if not session.partition_columns(self.table):
+                    session.index(self.table, list(self._partition))
+        except PCAError as error:
+            log.warning(
+                "Nothing stops a run without 'partition' from replacing all of table %s. Have its owner index %s, "
+                "under a name that starts with %s. %s",
+                *(self.table, listed(list(self._partition)), PARTITION_INDEX, self._control.scrub(str(error))),
+            )
 
     def _describes(self, session: Session, model: Projection) -> bool:
         """Whether the side tables already hold this version. Refuses if they hold another model's, still in use."""
@@ -114,6 +132,7 @@ class TableSink:
                 f"Table {self.table} is partitioned by {listed(partitioned_by)}, so this run would erase other "
                 "partitions. Give those columns in 'partition'."
             )
+        self._check_spellings(session, columns)
         if not layout or not layout.values:
             return columns
         if how := differences(list(columns), layout.schema.names):
@@ -124,6 +143,14 @@ class TableSink:
             if is_list(value.type) and self._partition:
                 self._check_vector_width(session, columns, value)
         return columns
+
+    def _check_spellings(self, session: Session, columns: dict[str, Column]) -> None:
+        for name, value in self._partition.items():
+            if columns[name].keeps_spelling and (others := other_spellings(value)):
+                own, quoted = Where.matching(session, columns, {name: value}), session.quote(name)
+                sql = f"SELECT {quoted} FROM {session.quote(self.table)} WHERE {quoted} IN :others AND NOT ({own.sql})"
+                held = session.fetch(sql, {**own.parameters, "others": others}, limit=1)
+                refuse_other_spellings(name, value, (text for (text,) in held), f"table {self.table}")
 
     def _check_vector_width(self, session: Session, columns: dict[str, Column], vector: pa.Field) -> None:
         where = Where.matching(session, columns, self._partition)

@@ -75,6 +75,7 @@ def rewrite(
 def names_read(sql: str) -> set[TableName]:
     """The names that stand where a table can: after FROM, JOIN or a comma. In lower case."""
     code = re.sub(rf"{_COMMENT}|'[^']*'", " ", sql, flags=re.DOTALL).lower()
+    code = re.sub(r"\[([^\]]+)]", lambda found: double_quoted(found[1]), code)  # SQLite's and SQL Server's quotes
     part = r'(?:"(?:[^"]|"")+"|`[^`]+`|\w+)'
     after_from = re.split(r"\bfrom\b", code, maxsplit=1)[-1]
     found = re.findall(rf"(?:\bfrom\b|\bjoin\b|,)[\s(]*({part}(?:\.{part})?)", f"from {after_from}")

@@ -23,7 +23,7 @@ from pca_ops.engines.spark.leftovers import is_abandoned, staging_name
 from pca_ops.engines.spark.rows import SparkRows
 from pca_ops.engines.spark.tasks import INDEX, REPORT, Task, as_function, with_no_report
 from pca_ops.errors import OptionError, TargetError, listed
-from pca_ops.spec.values import PartitionValue, partition_text
+from pca_ops.spec.values import PartitionValue, other_spellings, partition_text, refuse_other_spellings
 
 _OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode"
 _WRITE_BEFORE_DELETING = ("delta", "iceberg", "hive")
@@ -50,6 +50,8 @@ class TableOutput:
         if absent := [name for name in (VERSION_COLUMN, *self._partition) if name not in theirs]:
             raise self._foreign(differences([], absent))
         self._check_overwrite_is_safe()
+        if not layout:
+            self._check_spellings(theirs)
         if not layout or not layout.values:
             return
         if how := differences(list(theirs), layout.schema.names):
@@ -63,8 +65,10 @@ class TableOutput:
     def writer(self, layout: Layout) -> AbstractContextManager[Writer]:
         raise OptionError(f"Only Spark's executors write to {self._table}. Set option 'engine' to Spark.")
 
-    def clear(self) -> None:
+    def clear(self, value_columns: set[str]) -> None:
         if self._table.exists():
+            if value_columns.isdisjoint(self._table.read().columns):
+                raise self._foreign("it has no column of scores")
             self._empty(self._partition)
 
     @contextmanager
@@ -149,6 +153,13 @@ class TableOutput:
                 f"The target {self._table} is partitioned by {listed(found)}, and Spark overwrites it safely only "
                 f"if it is by {listed(self._partitioned_by)}. Check 'partition', or let the run create the table."
             )
+
+    def _check_spellings(self, types: dict[str, str]) -> None:
+        for name, value in self._partition.items():
+            if types[name] == "string" and (others := ", ".join(map(literal, other_spellings(value)))):
+                query = f"SELECT {identifier(name)} FROM {self._table.sql} WHERE {identifier(name)} IN ({others})"
+                held = self._cluster.sql(f"{query} LIMIT 1")
+                refuse_other_spellings(name, value, (text for (text,) in held), self._table)
 
     def _check_vector_width(self, vector: pa.Field, types: dict[str, str]) -> None:
         own = " AND ".join(
