@@ -70,3 +70,13 @@ def after_each_task(monkeypatch, action):
 
 def hidden_in(folder):
     return [path.name for path in folder.rglob(".*")]
+
+
+def table_of(spark, schema, folder, frame, name="features"):
+    """An external table over skewed and empty files."""
+    spark.sql(f"CREATE TABLE {schema}.{name} USING parquet LOCATION '{write_skewed(folder, frame)}'")
+    return {"table": f"{schema}.{name}"}
+
+
+def rows_of(spark, target):
+    return spark.read.table(target["table"]).toArrow().to_pandas().sort_values("id", ignore_index=True)

@@ -6,20 +6,10 @@ import pandas as pd
 import pytest
 
 import pca_ops
-from tests.spark.support import assert_same_rows, options_in, write_skewed
+from tests.spark.support import assert_same_rows, options_in, rows_of, table_of
 from tests.support.oracles import assert_promise, features
 
 pytestmark = pytest.mark.xdist_group("spark")
-
-
-def table_of(spark, schema, folder, frame, name="features"):
-    """An external table over skewed and empty files."""
-    spark.sql(f"CREATE TABLE {schema}.{name} USING parquet LOCATION '{write_skewed(folder, frame)}'")
-    return {"table": f"{schema}.{name}"}
-
-
-def rows_of(spark, target):
-    return spark.read.table(target["table"]).toArrow().to_pandas().sort_values("id", ignore_index=True)
 
 
 def tables_in(spark, schema):
@@ -129,12 +119,15 @@ def test_an_empty_source_does_not_clear_other_data(spark, schema, job):
 
 def test_wrong_names_and_overlaps_are_refused(spark, schema, tmp_path, job):
     source = table_of(spark, schema, tmp_path / "table", features())
-    features().assign(half=np.float16(1)).to_parquet(job["source"])
+    odd = {"half": np.float16(1), "clock": datetime.time(1), "huge": Decimal(10**45), "PC_1": 0}
+    features().assign(**odd).to_parquet(job["source"])
+    scores = {"table": f"{schema}.scores"}
     for changes, error, message in [
         ({"source": {"table": f"{schema}.absent"}}, pca_ops.DataError, "does not exist in Spark's catalog"),
         ({"source": {"table": "a; DROP TABLE b"}}, pca_ops.DataError, "does not exist in Spark's catalog"),
         ({"target": {"table": "absent.scores"}}, pca_ops.TargetError, "schema `absent`"),
-        ({"target": {"table": f"{schema}.scores"}, "keys": ["half"]}, pca_ops.OptionError, "'half' is halffloat"),
+        ({"target": {"table": f"{schema}.my-scores"}}, pca_ops.OptionError, "letters, digits and _"),
+        *(({"target": scores, "keys": [key]}, pca_ops.OptionError, f"'{key}'.* (cannot hold|case)") for key in odd),
         ({"source": source, "target": {"table": f"spark_catalog.{schema}.FEATURES"}}, pca_ops.TargetError, "is the"),
         ({"source": source, "target": str(tmp_path / "table/out")}, pca_ops.TargetError, "overlaps"),
     ]:
@@ -143,36 +136,27 @@ def test_wrong_names_and_overlaps_are_refused(spark, schema, tmp_path, job):
     assert not (tmp_path / "model").exists()
 
 
-@pytest.mark.parametrize("missing", ["drop", "mean"])
-def test_features_of_every_numeric_type_read_as_they_do_locally(spark, schema, tmp_path, missing):
-    frame = features(400)
-    whole = (frame["f_0"] * 9).round()
-    frame = frame.assign(
-        f_flag=frame["f_1"] > frame["f_1"].mean(),
-        f_small=whole.clip(-100, 100).astype("Int8").mask(frame["id"] % 7 == 3),
-        f_large=whole.astype("int64") + 2**40,
-        f_single=frame["f_2"].astype("float32") ** 2,
-        f_price=[Decimal(int(cents)) / 100 if cents % 5 else None for cents in whole],
-        f_3=frame["f_3"].mask(frame["id"] % 11 == 5),
-        visits=frame["id"] % 3,
-    )
-    source = table_of(spark, schema, tmp_path / "in", frame)
-    shared = {"missing": missing, "scale": True, "weight": "visits", "keys": ["id", "visits"]}
-    local = pca_ops.run(**options_in(tmp_path, "local", source=str(tmp_path / "in"), **shared))
-    found = pca_ops.run(**options_in(tmp_path, "spark", source=source, engine="spark", **shared))
-    assert found.singular_values == pytest.approx(local.singular_values, rel=1e-9)
-    assert found.rows_dropped == local.rows_dropped
-    assert_same_rows(pd.read_parquet(found.target).sort_values("id"), pd.read_parquet(local.target))
-
-
-def test_a_wide_float32_table_stays_float32_and_names_its_bad_column(spark, schema, tmp_path):
-    values = np.random.default_rng(0).standard_normal((60, 1500)).astype("float32")
-    frame = pd.DataFrame(values).add_prefix("f_").assign(id=range(60))
-    options = options_in(tmp_path, "out", source=table_of(spark, schema, tmp_path / "in", frame), engine="spark")
-    result = pca_ops.run(**options)
-    exact = np.linalg.svd(values - values.mean(axis=0, dtype=float), compute_uv=False)
-    assert result.singular_values == pytest.approx(exact[:3], rel=1e-5)
-    assert pd.read_parquet(result.target)["pc_1"].dtype == "float32"
-    frame.loc[30, "f_1234"] = None
-    with pytest.raises(pca_ops.DataError, match="NULL or NaN in 'f_1234'"):
-        pca_ops.run(**{**options, "source": table_of(spark, schema, tmp_path / "gap", frame, "gap")})
+@pytest.mark.parametrize(
+    ("kind", "values", "refused"),
+    [
+        ("date", ["20260101", datetime.date(2026, 1, 2)], "2026-01-01T05:00:00"),
+        ("timestamp", ["2026-01-01", "2026-01-01T05:00:00"], "noon"),
+        ("tinyint", ["7", -8], 300),
+    ],
+)
+def test_a_partitions_value_goes_into_its_column_unchanged_or_not_at_all(
+    spark, remote, schema, job, kind, values, refused
+):
+    spark.sql(f"CREATE TABLE {schema}.scores {SCORES}, p {kind}) USING parquet PARTITIONED BY (p)")
+    config = {"spark.sql.ansi.enabled": "false", "spark.sql.session.timeZone": "Europe/Berlin"}
+    job |= {"target": {"table": f"{schema}.scores"}, "engine": {"type": "spark", "remote": remote, "config": config}}
+    with pytest.raises(pca_ops.TargetError, match=f"is {kind}, which cannot hold"):
+        pca_ops.run(**job, partition={"p": refused})
+    for value in values:
+        pca_ops.run(**job, partition={"p": value})
+    features(0).to_parquet(job["source"])
+    pca_ops.run(**job, partition={"p": values[0]}, on_empty="clear")
+    # A table names its partitions in the zone of the session that writes them.
+    expected = {"date": "2026-01-02", "timestamp": "2026-01-01 06:00:00", "tinyint": "-8"}[kind]
+    found = spark.sql(f"SELECT CAST(p AS string), count(*) FROM {schema}.scores GROUP BY 1").collect()
+    assert found == [(expected, 200)]

@@ -1,6 +1,5 @@
 """Refits, and versions in time."""
 
-
 import numpy as np
 import pandas as pd
 import pytest

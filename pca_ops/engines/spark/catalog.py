@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -17,6 +18,7 @@ from pca_ops.engines.spark.cluster import Cluster
 from pca_ops.errors import OptionError
 
 _NAME_PART = r'`((?:[^`]|``)+)`|"((?:[^"]|"")+)"|([^."`]+)'
+_MOST_DIGITS = 38
 _UNSIGNED = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64(), pa.uint64(): pa.decimal128(20)}
 
 
@@ -55,7 +57,8 @@ class Table:
 
     def read(self) -> DataFrame:
         self.cluster.sql(f"REFRESH TABLE {self.sql}")  # A session remembers the files that a table had.
-        return self.cluster.session.table(self.sql)
+        with self.cluster.running():
+            return self.cluster.session.table(self.sql)
 
     def details(self) -> dict[str, str]:
         """The catalog's entries, such as Provider and Location."""
@@ -92,9 +95,9 @@ def spark_type(field: pa.Field) -> DataType:
     kind = plain_type(field.type)
     if is_list(kind):
         return ArrayType(spark_type(field.with_type(kind.value_type)))
-    try:
-        return from_arrow_type(_UNSIGNED.get(kind, kind), prefer_timestamp_ntz=True)
-    except PySparkException:
-        raise OptionError(
-            f"Column {field.name!r} is {field.type}, which a Spark table cannot hold. Convert it, or write Parquet."
-        ) from None
+    if not pa.types.is_time(kind) and getattr(kind, "precision", 0) <= _MOST_DIGITS:
+        with suppress(PySparkException):
+            return from_arrow_type(_UNSIGNED.get(kind, kind), prefer_timestamp_ntz=True)
+    raise OptionError(
+        f"Column {field.name!r} is {field.type}, which a Spark table cannot hold. Convert it, or write Parquet."
+    )

@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, Row, SparkSession
+from pyspark.sql.types import StructType
 
 from pca_ops.data.connections import Connections
 from pca_ops.engines.spark.session import open_session
@@ -18,16 +20,18 @@ from pca_ops.engines.spark.tasks import (
     INDEX,
     REPORT,
     REPORT_COLUMNS,
+    Batches,
     Merge,
     Merger,
     Report,
     as_function,
     merged,
 )
-from pca_ops.errors import OptionError, PCAError, StorageError
+from pca_ops.errors import DataError, OptionError, PCAError, StorageError
 from pca_ops.spec.engine import Engine
 
 _DRIVER_BYTES = 32_000_000
+_PERMANENT = ("0A", "22", "42")  # SQLSTATE classes that a retry cannot mend: unsupported, data, names or rights.
 
 
 class Cluster:
@@ -36,14 +40,13 @@ class Cluster:
     def __init__(self, engine: Engine, connections: Connections, exits: ExitStack) -> None:
         self.control = connections.control
         self._open = partial(open_session, engine, connections)
+        self._shipped = False
         # Entered now, so that the session closes after everything that a run opens later.
         self._exits = exits.enter_context(ExitStack())
 
     @cached_property
     def session(self) -> SparkSession:
-        session = self._exits.enter_context(self._open())
-        session.addArtifacts(code_archive(), pyfile=True)
-        return session
+        return self._exits.enter_context(self._open())
 
     @property
     def cores(self) -> int | None:
@@ -71,6 +74,14 @@ class Cluster:
         with self.running():
             return self.session.sql(statement).collect()
 
+    def map(self, frame: DataFrame, step: Callable[[Batches], Batches], schema: StructType | str) -> DataFrame:
+        """Run this package's code on each partition."""
+        # No sooner: without artifact isolation, code that a closed session left unfetched fails the server's next jobs.
+        if not self._shipped:
+            self.session.addArtifacts(code_archive(), pyfile=True)
+            self._shipped = True
+        return frame.mapInArrow(as_function(step), schema)
+
     def gather(self, reports: DataFrame, count: int, merge: Merge, footprint: int = 0) -> Report:
         """Merge `count` tasks' reports in order. Executors do, until few enough are left for the driver."""
         most = min(FAN_IN, max(1, _DRIVER_BYTES // max(footprint, 1)))
@@ -79,7 +90,7 @@ class Cluster:
                 count = -(-count // FAN_IN)
                 parent = (reports[INDEX] / FAN_IN).cast("long")
                 siblings = reports.repartition(count, parent).sortWithinPartitions(INDEX)
-                reports = siblings.mapInArrow(as_function(Merger(merge)), REPORT_COLUMNS)
+                reports = self.map(siblings, Merger(merge), REPORT_COLUMNS)
             rows = sorted(reports.collect(), key=lambda row: row[INDEX])
         return merged((row[REPORT] for row in rows), merge)
 
@@ -106,4 +117,6 @@ def _readable(error: Exception) -> PCAError:
     if versions := re.search(r"\[PYTHON_VERSION_MISMATCH].*", text):
         return OptionError(f"Spark's executors must run this process's version of Python. {versions[0]}")
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("\t")]
-    return StorageError(f"Spark failed: {' '.join(lines[:3])[:1000]}")
+    state = (error.getSqlState() or "") if isinstance(error, PySparkException) else ""
+    kind = DataError if state.startswith(_PERMANENT) else StorageError
+    return kind(f"Spark failed: {' '.join(lines[:3])[:1000]}")

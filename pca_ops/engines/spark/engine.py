@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import ExitStack
 
 from pca_ops.data.connections import Connections
 from pca_ops.data.output import Sink
-from pca_ops.data.overlap import refuse_overlaps
 from pca_ops.data.parquet.sink import ParquetSink
 from pca_ops.data.parquet.source import ParquetSource
 from pca_ops.data.selection import Selection
 from pca_ops.data.source import Budget
 from pca_ops.engines.spark.catalog import Table, spark_type
 from pca_ops.engines.spark.cluster import Cluster
+from pca_ops.engines.spark.overlap import refuse_table_overlaps
 from pca_ops.engines.spark.parquet_input import ParquetInput
 from pca_ops.engines.spark.parquet_output import ParquetOutput
 from pca_ops.engines.spark.rows import Input, Output, SparkRows
-from pca_ops.engines.spark.table_input import TableInput
+from pca_ops.engines.spark.table_input import TableInput, TableSource
 from pca_ops.engines.spark.table_output import TableOutput
-from pca_ops.errors import OptionError, TargetError
+from pca_ops.errors import OptionError
 from pca_ops.spec.job import Job
 from pca_ops.spec.locations import Location
 
@@ -39,14 +38,13 @@ class SparkEngine:
             for role, location in {"source": source, "target": target}.items()
             if location and location.table
         }
-        _refuse_overlaps(job, tables, connections)
+        refuse_table_overlaps(job, tables, connections)
 
-        self._source: Input
+        self._source: TableSource | ParquetSource
         if "source" in tables:
-            self._source = TableInput(tables["source"], in_order=bool(job.monitor) and job.mode != "transform")
+            self._source = TableSource(tables["source"])
         else:
-            files = ParquetSource(connections.place(source), Budget.of(job), connections.control)
-            self._source = ParquetInput(self._cluster, files, job.engine.splits)
+            self._source = ParquetSource(connections.place(source), Budget.of(job), connections.control)
         self.source_name, self.schema = str(self._source), self._source.schema
 
         self.sink: Sink | None = None
@@ -63,23 +61,13 @@ class SparkEngine:
                 "Option 'kernel' cannot be fitted on Spark: its landmarks are rows, which would pass through the "
                 "driver. Fit on a sample with engine='local'; Spark can then apply that model."
             )
+        source: Input
+        if isinstance(self._source, TableSource):
+            source = TableInput(self._source, selection, in_order=bool(self._job.monitor) and many_passes)
+        else:
+            source = ParquetInput(self._cluster, self._source, selection, self._job.engine.splits)
         if isinstance(self._output, TableOutput):
-            for key in self._source.key_schema(selection):
+            for key in source.key_schema():
                 spark_type(key)  # Refuses a key that the table could not hold.
         budget = Budget(self._job.memory, self._job.threads or 1)  # Spark runs a task on each core.
-        return SparkRows(self._cluster, self._source, self._output, selection, budget)
-
-
-def _refuse_overlaps(job: Job, tables: dict[str, Table], connections: Connections) -> None:
-    """A table counts by its name, and by its folder where that can be compared with the job's paths."""
-    details = {role: table.details() for role, table in tables.items() if table.exists()}
-    names = [[found.get(key) for key in ("Catalog", "Database", "Table", "Name")] for found in details.values()]
-    if len(names) == 2 and names[0] == names[1] and any(names[0]):
-        raise TargetError(f"The source is the target, {tables['target']}, whose rows a run replaces. Use another.")
-    on_s3 = any(str(location.path).startswith("s3") for location in job.locations)
-    folders = {}
-    for role, found in details.items():
-        path = re.sub(r"^file:/+", "/", re.sub(r"^s3[an]:", "s3:", found.get("Location", "")))
-        if path.startswith("/") or (on_s3 and path.startswith("s3:")):
-            folders[role] = Location.model_construct(path=path)
-    refuse_overlaps(job.model_copy(update=folders), connections)
+        return SparkRows(self._cluster, source, self._output, selection, budget)

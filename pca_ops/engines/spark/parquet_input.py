@@ -21,9 +21,8 @@ _MOST_SPLITS = 20_000
 
 
 class ParquetInput:
-    def __init__(self, cluster: Cluster, source: ParquetSource, splits: int | None) -> None:
-        self._cluster, self._source, self._splits = cluster, source, splits
-        self.schema = source.schema
+    def __init__(self, cluster: Cluster, source: ParquetSource, selection: Selection, splits: int | None) -> None:
+        self._cluster, self._source, self._selection, self._splits = cluster, source, selection, splits
 
     def __str__(self) -> str:
         return str(self._source)
@@ -31,13 +30,13 @@ class ParquetInput:
     def count(self) -> int:
         return self._source.row_count or 0
 
-    def key_schema(self, selection: Selection) -> pa.Schema:
-        return self._source.key_schema(selection)
+    def key_schema(self) -> pa.Schema:
+        return self._source.key_schema(self._selection)
 
-    def feed(self, selection: Selection) -> Feed:
+    def feed(self, width: int) -> Feed:
         ends = np.cumsum([group.size for group in self._source.groups])
         # A split of wide rows grows until it outweighs the summary that it sends.
-        size = max(_SPLIT_BYTES, 16 * 8 * min(selection.width, EXACT_UP_TO) ** 2)
+        size = max(_SPLIT_BYTES, 16 * 8 * min(width, EXACT_UP_TO) ** 2)
         count = -(-int(ends[-1]) // size)
         if cores := self._cluster.cores:
             # Starting a task costs as much as reading a small split, so they grow while every core still has one.
@@ -47,7 +46,7 @@ class ParquetInput:
         firsts = np.unique((middles / ends[-1] * count).astype(int), return_index=True)[1]
         return self._feed(firsts.tolist())
 
-    def first_list(self, selection: Selection) -> Feed:
+    def first_list(self) -> Feed:
         return self._feed([0])
 
     def verify(self) -> None:

@@ -25,7 +25,7 @@ from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.spark.cluster import Cluster
 from pca_ops.engines.spark.leftovers import is_abandoned, staging_name
 from pca_ops.engines.spark.rows import SparkRows
-from pca_ops.engines.spark.tasks import Batches, as_function
+from pca_ops.engines.spark.tasks import Batches
 from pca_ops.errors import StorageError, TargetError
 
 _MARKER = "driver.staged"
@@ -82,8 +82,8 @@ class ParquetOutput:
         sink = self._sink
         if sink.is_file and len(names) > 1:
             with self._cluster.running():
-                join = as_function(partial(_join, folder, names, schema))
-                names = [self._cluster.session.range(0, 1, 1, 1).mapInArrow(join, "name string").collect()[0].name]
+                one_task, join = self._cluster.session.range(0, 1, 1, 1), partial(_join, folder, names, schema)
+                names = [self._cluster.map(one_task, join, "name string").collect()[0].name]
         # Of one width, so that readers which sort names as text keep the rows' order.
         places = [self._target] if sink.is_file else [sink.folder / f"part-{n:05}.parquet" for n in range(len(names))]
         with sink.publishing(layout) as old:

@@ -17,7 +17,7 @@ from pca_ops.data.source import Budget
 from pca_ops.engines.base import Staged, Tally
 from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.spark.cluster import Cluster
-from pca_ops.engines.spark.tasks import REPORT_COLUMNS, Merge, Reader, Report, Task, as_function
+from pca_ops.engines.spark.tasks import REPORT_COLUMNS, Merge, Reader, Report, Task
 from pca_ops.errors import DataError, StorageError
 
 
@@ -31,17 +31,16 @@ class Feed:
 
 
 class Input(Protocol):
-    """A source as the driver knows it. Its `str` names it in messages."""
-
-    schema: pa.Schema
+    """Some columns of a source, as the driver knows them. Its `str` names it in messages."""
 
     def count(self) -> int: ...
 
-    def key_schema(self, selection: Selection) -> pa.Schema: ...
+    def key_schema(self) -> pa.Schema: ...
 
-    def feed(self, selection: Selection) -> Feed: ...
+    def feed(self, width: int) -> Feed:
+        """`width` is the number of features, which for a list only its rows tell."""
 
-    def first_list(self, selection: Selection) -> Feed:
+    def first_list(self) -> Feed:
         """One task that meets the list column's first value, if there is one."""
 
     def verify(self) -> None:
@@ -60,7 +59,7 @@ class SparkRows:
     ) -> None:
         self.cluster, self.selection, self.budget, self.tally = cluster, selection, budget, Tally()
         self._source, self._output = source, output
-        self._keys = source.key_schema(selection)
+        self._keys = source.key_schema()
         if selection.is_list and not selection.list_width and not self.is_empty():
             self.selection = replace(selection, list_width=self._list_width())
 
@@ -87,7 +86,7 @@ class SparkRows:
 
     def begin(self, stage: str) -> Feed:
         self.cluster.control.begin(stage, self.count())
-        return self._source.feed(self.selection)
+        return self._source.feed(self.selection.width)
 
     def finish(self, report: Report) -> Any:
         """The value of a pass that saw every row."""
@@ -103,9 +102,7 @@ class SparkRows:
 
     def _gather(self, feed: Feed, work: Callable[[LocalRows], Any], merge: Merge, footprint: int = 0) -> Report:
         task = Task(feed.reader, self.selection, self.budget, work)
-        return self.cluster.gather(
-            feed.frame.mapInArrow(as_function(task), REPORT_COLUMNS), feed.tasks, merge, footprint
-        )
+        return self.cluster.gather(self.cluster.map(feed.frame, task, REPORT_COLUMNS), feed.tasks, merge, footprint)
 
     def _value(self, report: Report) -> Any:
         self._source.verify()  # First, since a file that was replaced midway reads as a damaged one.
@@ -114,7 +111,7 @@ class SparkRows:
         return report.value
 
     def _list_width(self) -> int:
-        feed = self._source.first_list(self.selection)
+        feed = self._source.first_list()
         if not (width := self._value(self._gather(feed, lambda rows: rows.selection.list_width, max))):
             raise DataError(f"The list column {self.selection.list_column!r} is NULL in every row of {self._source}.")
         return int(width)

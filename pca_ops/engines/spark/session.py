@@ -56,6 +56,9 @@ def _connected(remote: str, config: dict[str, str]) -> Iterator[SparkSession]:
         session.client.close()
         raise StorageError(f"Cannot reach Spark Connect at {address}: {' '.join(str(error).split())}") from None
     session.client.set_retry_policies(patient)
+    # The client gives a checkpoint to this thread's active session, whichever session made it.
+    thread = ConnectSession._active_session
+    before, thread.session = getattr(thread, "session", None), session
     try:
         for name, value in config.items():
             try:
@@ -67,6 +70,7 @@ def _connected(remote: str, config: dict[str, str]) -> Iterator[SparkSession]:
                 ) from None
         yield cast(SparkSession, session)
     finally:
+        thread.session = before
         session.stop()
 
 

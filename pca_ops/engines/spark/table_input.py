@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
+from pyspark import StorageLevel
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
 from pca_ops.data.blocks import PACKED
@@ -18,61 +20,93 @@ from pca_ops.engines.spark.rows import Feed
 from pca_ops.engines.spark.tasks import Batches
 from pca_ops.errors import DataError, StorageError
 
+# Formats that give the same rows in the same partitions on every read, whichever columns are asked for.
+_REREAD = ("parquet", "orc", "avro", "delta", "iceberg", "hive")
 
-class TableInput:
-    def __init__(self, table: Table, in_order: bool) -> None:
-        """`in_order` insists that every pass numbers the rows alike."""
-        self._table, self._in_order = table, in_order
+
+class TableSource:
+    def __init__(self, table: Table) -> None:
         if not table.exists():
             raise DataError(f"The source {table} does not exist in Spark's catalog. Check the name.")
-        frame = table.read()
-        self.schema = pa.schema([(field.name, arrow_type(field.dataType)) for field in frame.schema])
-        # Spark would take a dot in a column's name for a struct's field.
-        self._frame = frame.toDF(*(f"c{index}" for index in range(len(self.schema))))
+        self.table, self.details, self._frame = table, table.details(), table.read()
+        with table.cluster.running():
+            self.schema = pa.schema([(field.name, arrow_type(field.dataType)) for field in self._frame.schema])
 
     def __str__(self) -> str:
-        return str(self._table)
+        return str(self.table)
 
-    def count(self) -> int:
-        return sum(self._sizes)
-
-    def key_schema(self, selection: Selection) -> pa.Schema:
-        return pa.schema([self.schema.field(name) for name in selection.keys])
-
-    def feed(self, selection: Selection) -> Feed:
-        frame, names = self._select(selection)
-        return Feed(frame, len(self._sizes), _Partitions(str(self), self.schema, names, self._sizes, self._in_order))
-
-    def first_list(self, selection: Selection) -> Feed:
-        frame, names = self._select(selection)
-        present = frame.where(f"{frame.columns[0]} IS NOT NULL").limit(1)
-        return Feed(present, 1, _Partitions(str(self), self.schema, names, [], False))
-
-    def verify(self) -> None:
-        """Spark fails a task whose file has gone, and table formats keep the files of old snapshots."""
-
-    @cached_property
-    def _sizes(self) -> list[int]:
-        """The rows of each partition. Counting reads no column."""
-        with self._table.cluster.running():
-            rows = self._frame.selectExpr("spark_partition_id() AS part").groupBy("part").count().collect()
-        counted = {row["part"]: row["count"] for row in rows}
-        return [counted.get(index, 0) for index in range(max(counted, default=-1) + 1)]
-
-    def _select(self, selection: Selection) -> tuple[DataFrame, list[str]]:
+    def select(self, selection: Selection) -> tuple[DataFrame, list[str]]:
         """The columns to send, and their names. Spark turns one array into Arrow twice as fast as its columns."""
+        # Numbered, since Spark would take a dot in a column's name for a struct's field.
+        frame = self._frame.toDF(*(f"c{index}" for index in range(len(self.schema))))
         sql = {name: f"c{self.schema.get_field_index(name)}" for name in selection.columns}
         if not selection.is_list:
             kind = "FLOAT" if selection.float32 else "DOUBLE"
             features = ", ".join(f"CAST({sql[name]} AS {kind})" for name in selection.feature_columns)
             sql = {PACKED: f"array({features}) AS features"} | {name: sql[name] for name in selection.other_columns}
-        return self._frame.selectExpr(*sql.values()), list(sql)
+        return frame.selectExpr(*sql.values()), list(sql)
+
+
+class TableInput:
+    def __init__(self, source: TableSource, selection: Selection, in_order: bool) -> None:
+        """`in_order` insists that every pass numbers the rows alike."""
+        self._source, self._cluster, self._in_order = source, source.table.cluster, in_order
+        self._keys = pa.schema([source.schema.field(name) for name in selection.keys])
+        self._selected, self._names = source.select(selection)
+
+    def __str__(self) -> str:
+        return str(self._source)
+
+    def count(self) -> int:
+        return sum(self._sizes)
+
+    def key_schema(self) -> pa.Schema:
+        return self._keys
+
+    def feed(self, width: int) -> Feed:
+        reader = _Partitions(str(self), self._keys, self._names, self._sizes, self._in_order)
+        return Feed(self._frame, len(self._sizes), reader)
+
+    def first_list(self) -> Feed:
+        present = self._frame.where(f"{self._frame.columns[0]} IS NOT NULL").limit(1)
+        return Feed(present, 1, _Partitions(str(self), self._keys, self._names, [], False))
+
+    def verify(self) -> None:
+        """Spark fails a task whose file has gone, and table formats keep the files of old snapshots."""
+
+    @cached_property
+    def _frame(self) -> DataFrame:
+        """A view may sample or shuffle, and a text format skip bad lines, so those are read once and kept."""
+        if self._source.details.get("Provider", "").lower() in _REREAD:
+            return self._selected
+        with self._cluster.running():
+            return self._selected.localCheckpoint(storageLevel=StorageLevel.DISK_ONLY)
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        """The rows of each partition."""
+        parts = self._frame.selectExpr("spark_partition_id() AS part")
+        with self._cluster.running():
+            counted = {row["part"]: row["count"] for row in parts.groupBy("part").count().collect()}
+        if not counted and (folder := self._source.details.get("Location")):
+            self._refuse_missing(folder)
+        return [counted.get(index, 0) for index in range(max(counted, default=-1) + 1)]
+
+    def _refuse_missing(self, folder: str) -> None:
+        """Spark reads a table whose folder has gone as an empty one, and `on_empty` might then clear the target."""
+        with self._cluster.running():
+            try:
+                self._cluster.session.read.format("binaryFile").load(folder).limit(0).collect()
+            except PySparkException as error:
+                if error.getCondition() != "PATH_NOT_FOUND":
+                    raise
+                raise DataError(f"The folder of the source {self}, {folder}, does not exist.") from None
 
 
 @dataclass(frozen=True)
 class _Partitions:
     name: str
-    schema: pa.Schema
+    keys: pa.Schema
     columns: list[str]
     sizes: list[int]
     in_order: bool
@@ -80,7 +114,7 @@ class _Partitions:
     def part(self, index: int, batches: Batches) -> tuple[_Partition, int]:
         expected = sum(self.sizes[index : index + 1]) if self.in_order else None
         named = (batch.rename_columns(self.columns) for batch in batches)
-        return _Partition(self.name, self.schema, named, expected), sum(self.sizes[:index])
+        return _Partition(self.name, self.keys, named, expected), sum(self.sizes[:index])
 
 
 @dataclass
@@ -88,7 +122,7 @@ class _Partition:
     """A source that can be read once."""
 
     name: str
-    schema: pa.Schema
+    schema: pa.Schema  # of the keys
     batches: Batches
     row_count: int | None
 
@@ -96,7 +130,7 @@ class _Partition:
         return self.name
 
     def key_schema(self, selection: Selection) -> pa.Schema:
-        return pa.schema([self.schema.field(name) for name in selection.keys])
+        return self.schema
 
     def cheap_to_reread(self, selection: Selection, budget: Budget) -> bool:
         return False
@@ -111,7 +145,7 @@ class _Partition:
         if self.row_count not in (None, read):
             raise StorageError(
                 f"Spark read {self.name} in other partitions than it counted, and 'monitor' needs the same on every "
-                "pass. If the table changed, run it again; if it is a view with a join, store it as a table first."
+                "pass. If the table changed, run it again; if not, give a view of it, which is read only once."
             )
 
     def verify(self) -> None:

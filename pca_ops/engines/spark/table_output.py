@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import threading
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
@@ -18,12 +20,13 @@ from pca_ops.data.arrays import is_list
 from pca_ops.data.output import VERSION_COLUMN, Layout, Scorer, Writer, cast_exactly, differences
 from pca_ops.engines.base import Staged
 from pca_ops.engines.passes import LocalRows
-from pca_ops.engines.spark.catalog import Table, arrow_type, identifier, literal, spark_type
+from pca_ops.engines.spark.catalog import Table, arrow_type, identifier, spark_type
 from pca_ops.engines.spark.leftovers import is_abandoned, staging_name
 from pca_ops.engines.spark.rows import SparkRows
-from pca_ops.engines.spark.tasks import INDEX, REPORT, Task, as_function, with_no_report
+from pca_ops.engines.spark.table_partition import TablePartition
+from pca_ops.engines.spark.tasks import INDEX, REPORT, Task, with_no_report
 from pca_ops.errors import OptionError, TargetError, listed
-from pca_ops.spec.values import PartitionValue, other_spellings, partition_text, refuse_other_spellings
+from pca_ops.spec.values import PartitionValue
 
 _OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode"
 _WRITE_BEFORE_DELETING = ("delta", "iceberg", "hive")
@@ -42,16 +45,19 @@ class TableOutput:
 
     def check(self, layout: Layout | None) -> None:
         fields = [field for field in layout.schema if field.type != pa.null()] if layout else []
+        if layout:
+            _refuse_equal_names(layout.schema.names)
         ours = {field.name: spark_type(field).simpleString() for field in fields}
         if not self._table.exists():
-            self._check_schema_exists()
+            self._check_can_be_created()
             return
         theirs = dict(self._table.read().dtypes)
         if absent := [name for name in (VERSION_COLUMN, *self._partition) if name not in theirs]:
             raise self._foreign(differences([], absent))
         self._check_overwrite_is_safe()
+        partition = TablePartition(self._table, self._partition, theirs)
         if not layout:
-            self._check_spellings(theirs)
+            partition.check()
         if not layout or not layout.values:
             return
         if how := differences(list(theirs), layout.schema.names):
@@ -60,7 +66,7 @@ class TableOutput:
             if name not in self._partition and theirs[name] != kind:
                 raise self._foreign(f"its {name!r} is {theirs[name]}, and this run's is {kind}")
         if self._partition and is_list(layout.values[0].type):
-            self._check_vector_width(layout.values[0], theirs)
+            self._check_vector_width(layout.values[0], partition.condition())
 
     def writer(self, layout: Layout) -> AbstractContextManager[Writer]:
         raise OptionError(f"Only Spark's executors write to {self._table}. Set option 'engine' to Spark.")
@@ -85,7 +91,7 @@ class TableOutput:
         staging = self._table.sibling(staging_name(self._table.parts[-1].lower()))
         try:
             with self._cluster.running():
-                writer = feed.frame.mapInArrow(as_function(task), schema).write
+                writer = self._cluster.map(feed.frame, task, schema).write
                 writer.option("parquet.enable.dictionary", False).saveAsTable(staging.sql)  # Scores never repeat.
                 staged = self._cluster.session.table(staging.sql)
             reports = staged.where(f"{INDEX} IS NOT NULL").selectExpr(INDEX, REPORT)
@@ -101,9 +107,10 @@ class TableOutput:
                 empty = scores.limit(0).write.partitionBy(*self._partitioned_by)
                 empty.mode("ignore").saveAsTable(self._table.sql)
         self.check(scorer.layout)
+        types = dict(self._table.read().dtypes)
+        literals = TablePartition(self._table, self._partition, types).literals()
         columns = [
-            f"CAST({identifier(name)} AS {kind})" if name in self._partition else identifier(name)
-            for name, kind in self._table.read().dtypes
+            f"CAST({literals[name]} AS {types[name]})" if name in literals else identifier(name) for name in types
         ]
         versions = f"SELECT DISTINCT {VERSION_COLUMN} FROM {self._table.sql}"
         by_version = not self._partition and self._table.partition_columns()
@@ -116,9 +123,11 @@ class TableOutput:
 
     def _empty(self, partition: dict[str, PartitionValue]) -> None:
         """By overwriting with no rows, which every table format can do."""
-        values = [f"{identifier(name)} = {literal(partition_text(value))}" for name, value in partition.items()]
+        types = dict(self._table.read().dtypes)
+        literals = TablePartition(self._table, partition, types).literals()
+        values = [f"{identifier(name)} = {value}" for name, value in literals.items()]
         where = f"PARTITION ({', '.join(values)})" if values else ""
-        nulls = ", ".join("NULL" for name in self._table.read().columns if name not in partition)
+        nulls = ", ".join("NULL" for name in types if name not in partition)
         with self._overwriting("static"):
             self._cluster.session.sql(f"INSERT OVERWRITE {self._table.sql} {where} SELECT {nulls} LIMIT 0").collect()
 
@@ -134,11 +143,14 @@ class TableOutput:
             finally:
                 settings.set(_OVERWRITE_MODE, before)
 
-    def _check_schema_exists(self) -> None:
-        schema = self._table.schema_sql
+    def _check_can_be_created(self) -> None:
+        schema, parts = self._table.schema_sql, self._table.parts
         with self._cluster.running():
             if schema and not self._cluster.session.catalog.databaseExists(schema):
                 raise TargetError(f"The schema {schema} of the target {self._table} does not exist. Create it.")
+            catalog = parts[0] if len(parts) > 2 else self._cluster.session.catalog.currentCatalog()
+        if catalog == "spark_catalog" and not re.fullmatch(r"\w+", parts[-1], re.ASCII):
+            raise OptionError(f"Spark cannot create the {self._table}. Name it with letters, digits and _ alone.")
 
     def _check_overwrite_is_safe(self) -> None:
         details = self._table.details()
@@ -154,18 +166,7 @@ class TableOutput:
                 f"if it is by {listed(self._partitioned_by)}. Check 'partition', or let the run create the table."
             )
 
-    def _check_spellings(self, types: dict[str, str]) -> None:
-        for name, value in self._partition.items():
-            if types[name] == "string" and (others := ", ".join(map(literal, other_spellings(value)))):
-                query = f"SELECT {identifier(name)} FROM {self._table.sql} WHERE {identifier(name)} IN ({others})"
-                held = self._cluster.sql(f"{query} LIMIT 1")
-                refuse_other_spellings(name, value, (text for (text,) in held), self._table)
-
-    def _check_vector_width(self, vector: pa.Field, types: dict[str, str]) -> None:
-        own = " AND ".join(
-            f"{identifier(name)} <=> CAST({literal(partition_text(value))} AS {types[name]})"
-            for name, value in self._partition.items()
-        )
+    def _check_vector_width(self, vector: pa.Field, own: str) -> None:
         query = f"SELECT size({identifier(vector.name)}) FROM {self._table.sql} WHERE NOT ({own}) LIMIT 1"
         for (width,) in self._cluster.sql(query):
             if width != vector.type.list_size:
@@ -187,8 +188,14 @@ class TableOutput:
     def _foreign(self, how: str) -> TargetError:
         return TargetError(
             f"The target {self._table} does not have the shape of this run's output: {how}. It is left alone. Check "
-            "'keys', 'partition' and 'n_components', or drop the table, or use another."
+            "'keys', 'partition' and 'n_components', and the case of its names, or drop the table, or use another."
         )
+
+
+def _refuse_equal_names(names: list[str]) -> None:
+    counts = Counter(name.lower() for name in names)
+    if alike := [name for name in names if counts[name.lower()] > 1]:
+        raise OptionError(f"A Spark table cannot hold {listed(alike)}, which differ only in case. Rename the source's.")
 
 
 def _score(
