@@ -188,6 +188,16 @@ def test_a_role_that_may_only_read_and_replace_rows(job, postgres):
     assert_promise(result.singular_values, features()[:99].filter(like="f_"))
 
 
+def test_a_role_that_may_not_index_still_replaces_its_partition(job, postgres, caplog):
+    pca_ops.run(**job, partition={"ds": "one"})
+    ((index,),) = postgres.sql("SELECT indexname FROM pg_indexes WHERE tablename = 'scores'")
+    postgres.sql(f"DROP INDEX {index}")
+    url = reader(postgres, "SELECT, INSERT, DELETE ON scores, scores_variance, scores_loadings")
+    pca_ops.run(**{**job, "target": {"url": url, "table": "scores"}}, partition={"ds": "two"})
+    assert len(postgres.read("scores")) == 400
+    assert "Have its owner index 'ds', under a name that starts with pca_partition_" in caplog.text
+
+
 @pytest.mark.parametrize("fault", [{"password": "wr0ng p@ss"}, {"database": "typo"}, {"query": {"sslmode": "b@d"}}])
 def test_a_failed_login_shows_no_password(job, postgres, fault):
     url = postgres.engine.url.set(**fault).render_as_string(hide_password=False)
