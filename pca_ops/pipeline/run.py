@@ -86,6 +86,8 @@ class Run:
         if sink and job.target:
             sink.check(None)
             self.result.target = job.target.public()
+        if job.summarizes:
+            self._summaries.check(job.partition)
         if not engine.schema:
             return self._no_rows(engine, stored)
 

@@ -36,13 +36,14 @@ class SummaryStore:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
 
-    def put(self, partition: dict[str, PartitionValue], as_of: datetime | None, stored: StoredSummary) -> None:
-        """Replace the partition's summary. Its date is the one in its name, else the run's, else its first run's."""
-        entries = list(self._entries())
-        held = [hive_values(f"{entry.partition.replace(',', '/')}/") for entry in entries]
+    def check(self, partition: dict[str, PartitionValue]) -> None:
+        held = [hive_values(f"{entry.partition.replace(',', '/')}/") for entry in self._entries()]
         for name, value in partition.items():
             refuse_other_spellings(name, value, (values.get(name) for values in held), self._shelf)
-        earlier = [entry for entry in entries if entry.partition == _name(partition)]
+
+    def put(self, partition: dict[str, PartitionValue], as_of: datetime | None, stored: StoredSummary) -> None:
+        """Replace the partition's summary. Its date is the one in its name, else the run's, else its first run's."""
+        earlier = self._entries_of(partition)
         first_run = earlier[0].date if earlier else datetime.now(UTC)
         date = _date_in(partition) or as_of or _likely_date_in(partition) or first_run
         entry = SummaryEntry(date, _name(partition))
@@ -51,9 +52,8 @@ class SummaryStore:
             self._shelf.delete(stale.key)
 
     def delete(self, partition: dict[str, PartitionValue]) -> None:
-        for entry in self._entries():
-            if entry.partition == _name(partition):
-                self._shelf.delete(entry.key)
+        for entry in self._entries_of(partition):
+            self._shelf.delete(entry.key)
 
     def newest(self, count: int, as_of: datetime | None) -> list[SummaryEntry]:
         """Oldest first."""
@@ -69,6 +69,9 @@ class SummaryStore:
         for name in sorted(self._shelf.names("summaries")):
             if match := re.fullmatch(rf"({STAMP_PATTERN})_(.+)\.npz", name):
                 yield SummaryEntry(datetime.fromisoformat(match[1]), match[2])
+
+    def _entries_of(self, partition: dict[str, PartitionValue]) -> list[SummaryEntry]:
+        return [entry for entry in self._entries() if entry.partition == _name(partition)]
 
 
 def _name(partition: dict[str, PartitionValue]) -> str:

@@ -118,6 +118,33 @@ def test_a_table_made_beforehand_keeps_its_partitions(job, database, kind):
     assert len(database.read("scores")) == 200
 
 
+@pytest.mark.parametrize("database", ["postgres", "mariadb"], indirect=True)
+@pytest.mark.parametrize("zoned", [False, True])
+def test_a_time_column_takes_a_partition_in_any_spelling(job, database, zoned):
+    kind = (("datetime", "timestamp") if "mysql" in database.url else ("timestamp", "timestamptz"))[zoned]
+    database.sql(f"CREATE TABLE scores (id int, ts {kind}, pc_1 float8, pc_2 float8, model_version int)")
+    for ts in ("2026-01-31T05:00:00+00:00", pd.Timestamp("2026-01-31 05:00"), "2026-01-31T06:00+01:00", "2026-01-31"):
+        pca_ops.run(**job, partition={"ts": ts})
+    assert pd.to_datetime(database.read("scores")["ts"], utc=True).dt.hour.value_counts().to_dict() == {5: 200, 0: 200}
+
+
+@pytest.mark.parametrize("database", ["postgres", "mariadb"], indirect=True)
+def test_an_hour_neither_replaces_nor_clears_a_date(job, database):
+    database.sql("CREATE TABLE scores (id int, ds date, pc_1 float8, pc_2 float8, model_version int)")
+    pca_ops.run(**job, partition={"ds": "20260131"})
+    for source in (job["source"], database.query("select * from features where id < 0")):
+        with pytest.raises(TargetError, match="cannot hold the partition's value"):
+            pca_ops.run(**{**job, "source": source}, partition={"ds": "2026-01-31T05:00:00"}, on_empty="clear")
+    assert len(database.read("scores")) == 200
+
+
+def test_every_one_of_many_partition_columns_is_required(job, database):
+    pca_ops.run(**job, partition={"y": 2026, "m": 1, "d": 31, "h": 5})
+    database.write("features", features().assign(h=6))
+    with pytest.raises(TargetError, match="would erase other partitions"):
+        pca_ops.run(**{**job, "keys": ["id", "h"]}, partition={"y": 2026, "m": 1, "d": 31})
+
+
 def test_a_column_type_that_would_change_values(job, database):
     database.sql("CREATE TABLE scores (id bigint, pc_1 bigint, pc_2 bigint, model_version bigint)")
     with pytest.raises(TargetError, match=r"'pc_1' is .*, not a float"):

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import s3fs
 
@@ -108,3 +109,34 @@ def test_s3_a_large_output_clears_a_dead_upload(job, s3):
     assert s3.fs.size(f"{s3.base}/out.parquet") > 16 * 2**20
     assert len(s3.read("out.parquet")) == 400_000
     assert not s3.leftovers()
+
+
+def test_s3_files_are_read_under_any_name(job, s3):
+    for name in ("a.parquet", "b.snappy", "export.2026-01-31"):
+        s3.fs.pipe_file(f"{s3.base}/in/{name}", features().to_parquet())
+    s3.fs.pipe_file(f"{s3.base}/in/manifest.json", b"{}")
+    assert pca_ops.run(**{**job, "source": s3.location("in")}).rows_read == 600
+
+
+def test_mariadb_does_not_wait_for_a_reader_to_add_its_index(job, mariadb, caplog):
+    mariadb.sql("CREATE TABLE scores (id bigint, ds date, pc_1 double, pc_2 double, model_version bigint)")
+    with mariadb.engine.connect() as reader:
+        reader.exec_driver_sql("SELECT * FROM scores").all()
+        pca_ops.run(**{**job, "target": mariadb.location("scores")}, partition={"ds": "2026-01-31"})
+    assert len(mariadb.read("scores")) == 200
+    assert "Lock wait timeout" in caplog.text
+
+
+def test_mariadb_in_another_zone_does_not_shift_a_key(job, mariadb):
+    mariadb.sql("CREATE TABLE scores (ts timestamp, pc_1 double, pc_2 double, model_version bigint)")
+    features().assign(ts=pd.Timestamp("2026-01-31 05:00Z")).to_parquet(job["source"])
+    url = mariadb.engine.url.update_query_dict({"init_command": "SET time_zone = '+02:00'"})
+    with pytest.raises(TargetError, match=r"zone \+02:00 would shift"):
+        pca_ops.run(**{**job, "target": {"url": url.render_as_string(False), "table": "scores"}, "keys": ["ts"]})
+
+
+def test_a_mariadb_key_that_is_all_null_keeps_its_type(job, mariadb):
+    mariadb.write("features", features())
+    mariadb.sql("ALTER TABLE features ADD n int, ADD day date")
+    pca_ops.run(**{**job, "source": mariadb.location("features"), "keys": ["n", "day"]})
+    assert list(map(str, pq.read_schema(job["target"]).types[:2])) == ["int64", "date32[day]"]

@@ -198,6 +198,48 @@ def test_a_role_that_may_not_index_still_replaces_its_partition(job, postgres, c
     assert "Have its owner index 'ds', under a name that starts with pca_partition_" in caplog.text
 
 
+def test_a_role_with_no_temporary_tables_writes_a_varchar_key(job, postgres):
+    postgres.sql("ALTER TABLE features ADD code varchar(20) DEFAULT 'x'")
+    url = reader(postgres, "SELECT ON features", "CREATE ON SCHEMA public")
+    pca_ops.run(**{**job, "target": {"url": url, "table": "scores"}, "keys": ["code"]})
+    assert postgres.sql("SELECT DISTINCT code FROM scores") == [("x",)]
+
+
+@pytest.mark.parametrize(("allowed", "message"), [("SELECT", "keeps rows"), ("DELETE", "would add them again")])
+def test_row_security_that_would_double_the_rows(job, postgres, allowed, message):
+    pca_ops.run(**job)
+    url = reader(
+        postgres, "ALL ON scores, scores_variance, scores_loadings", f"TEMP ON DATABASE {postgres.engine.url.database}"
+    )
+    postgres.sql(
+        "ALTER TABLE scores ENABLE ROW LEVEL SECURITY",
+        "CREATE POLICY adds ON scores FOR INSERT WITH CHECK (true)",
+        f"CREATE POLICY other ON scores FOR {allowed} USING (true)",
+    )
+    with pytest.raises(TargetError, match=message):
+        pca_ops.run(**{**job, "target": {"url": url, "table": "scores"}})
+    assert len(postgres.read("scores")) == 200
+
+
+def test_a_boolean_partition_in_a_text_column_is_replaced(job, postgres):
+    postgres.sql("CREATE TABLE scores (id int8, live text, pc_1 float8, pc_2 float8, model_version int8)")
+    for _ in range(2):
+        pca_ops.run(**job, partition={"live": True})
+    assert postgres.sql("SELECT live, count(*) FROM scores GROUP BY 1") == [("true", 200)]
+
+
+@pytest.mark.parametrize("kind", ["date", "timestamp", "timestamptz"])
+def test_an_infinite_key_is_named(job, postgres, kind):
+    def run(value):
+        source = postgres.query(f"select *, case id when 5 then '{value}'::{kind} end valid_to from features")
+        return pca_ops.run(**{**job, "source": source, "keys": ["valid_to"]})
+
+    assert run("9999-12-31").rows_written == run("0001-01-01").rows_written == 200
+    for value in ("infinity", "-infinity"):
+        with pytest.raises(DataError, match="'valid_to' holds an infinite date"):
+            run(value)
+
+
 @pytest.mark.parametrize("fault", [{"password": "wr0ng p@ss"}, {"database": "typo"}, {"query": {"sslmode": "b@d"}}])
 def test_a_failed_login_shows_no_password(job, postgres, fault):
     url = postgres.engine.url.set(**fault).render_as_string(hide_password=False)

@@ -134,7 +134,9 @@ def test_a_backfilled_partition_takes_its_place_by_date(job, day, spelled):
     assert_promise(pca_ops.run(model=job["model"], mode="fit", window=2, n_components=2).singular_values, days(2, 3))
 
 
-def test_one_day_is_not_summarized_in_two_spellings(day):
-    day(1)
+@pytest.mark.parametrize("first", [pd.Timestamp("2026-01-01"), "2026-01-01T01:00:00.000+01:00"])
+def test_one_day_is_not_summarized_in_two_spellings(job, day, first):
+    day(1, mode="fit", window=2, partition={"ds": first})
     with pytest.raises(TargetError, match="would be there twice"):
-        day(1, partition={"ds": pd.Timestamp("2026-01-01")})
+        day(1, mode="auto", window=2)
+    assert not os.path.exists(job["target"] + "s")

@@ -98,7 +98,9 @@ def _is_parquet(file: Place, size: int) -> bool:
     if _PARQUET_NAME.fullmatch(file.name):
         # Hive and Athena write files with no extension; an empty one of those only marks a folder.
         return bool("." in file.name or size)
-    return bool(size and not _TEXT_NAME.fullmatch(file.name) and file.fs.cat_file(file.path, 0, 4) == b"PAR1")
+    return bool(
+        size > 4 and not _TEXT_NAME.fullmatch(file.name) and file.fs.cat_file(file.path, start=0, end=4) == b"PAR1"
+    )
 
 
 def _matches(pattern: Place) -> dict[str, dict[str, Any]]:

@@ -21,7 +21,7 @@ from pca_ops.data.sql.generic_types import (
     driver_values,
     key_column,
     number_column,
-    partition_index,
+    partition_indexes,
 )
 from pca_ops.data.sql.session import PARTITION_INDEX, Column, Parameters, Query, Where, digest
 from pca_ops.data.sql.text import TableName, names_read, rewrite
@@ -147,11 +147,18 @@ class GenericSession:
                 self._text(sql, query.parameters), execution_options={"stream_results": True}
             )
             try:
+                codes = dict(
+                    zip(
+                        names, (code if self._mysql else None for _, code, *_ in result.cursor.description), strict=True
+                    )
+                )
                 while part := result.fetchmany(rows):
                     values = dict(zip(names, zip(*part, strict=True), strict=True))
                     yield pa.record_batch(
                         {
-                            name: (key_column if name in carried else number_column)(values[name], name, self._where)
+                            name: key_column(values[name], name, self._where, codes[name])
+                            if name in carried
+                            else number_column(values[name], name, self._where)
                             for name in selection.columns
                         }
                     )
@@ -195,17 +202,21 @@ class GenericSession:
     def create(self, table: TableName, schema: pa.Schema, indexed: list[str]) -> None:
         columns = [sa.Column(field.name, column_type(field, field.name in indexed), quote=True) for field in schema]
         created = sa.Table(table.name, sa.MetaData(), *columns, schema=table.schema, quote=True)
-        if indexed:
-            partition_index(created, indexed)
+        partition_indexes(created, indexed)
         with self._guarded():
             created.create(self._connection)
 
     def index(self, table: TableName, columns: list[str]) -> None:
+        if self._mysql:  # While this waits for an open transaction to end, so does every new reader.
+            self.execute("SET lock_wait_timeout = 1", {})
         with self._guarded():
             found = sa.Table(table.name, sa.MetaData(), schema=table.schema, autoload_with=self._connection)
-            partition_index(found, columns).create(self._connection)
+            for index in partition_indexes(found, columns):
+                index.create(self._connection)
 
     def insert(self, table: TableName, schema: pa.Schema, batches: Iterable[pa.RecordBatch], scope: Where) -> None:
+        if self._mysql:
+            self._refuse_shifted_times(table, schema)
         binds = [f"p{index}" for index in range(len(schema))]
         names = ", ".join(map(self.quote, schema.names))
         sql = f"INSERT INTO {self.quote(table)} ({names}) VALUES ({', '.join(f':{bind}' for bind in binds)})"
@@ -233,6 +244,19 @@ class GenericSession:
                 raise TargetError(
                     f"Column {name!r} of table {table} has a type that changes the values written to it "
                     f"({schema.field(name).type}). Change its type, or let the run create the table."
+                )
+
+    def _refuse_shifted_times(self, table: TableName, schema: pa.Schema) -> None:
+        """Times are sent in UTC, and MySQL's TIMESTAMP takes them to be in the session's zone."""
+        for name in (field.name for field in schema if getattr(field.type, "tz", None)):
+            ((zone,),) = self.fetch("SELECT IF(@@time_zone = 'SYSTEM', @@system_time_zone, @@time_zone)", {})
+            if (
+                zone not in ("UTC", "Etc/UTC", "+00:00")
+                and (self.columns(table) or {})[name].time_type == "timestamptz"
+            ):
+                raise TargetError(
+                    f"Column {name!r} of table {table} is a TIMESTAMP, which a session in the zone {zone} would shift. "
+                    "Make it DATETIME(6), to hold UTC."
                 )
 
     def _retyped_keys(self, table: TableName, schema: pa.Schema) -> list[str]:

@@ -20,6 +20,13 @@ from pca_ops.data.sql.session import PARTITION_INDEX, Column, digest
 from pca_ops.errors import DataError, OptionError
 
 _MYSQL = ("mysql", "mariadb")
+# By the protocol's codes, for a key whose values are all NULL, and so do not tell.
+_MYSQL_TYPES: dict[object, pa.DataType] = {
+    **dict.fromkeys((1, 2, 3, 8, 9, 13), pa.int64()),
+    **dict.fromkeys((4, 5), pa.float64()),
+    **dict.fromkeys((7, 12), pa.timestamp("us")),
+    10: pa.date32(),
+}
 
 
 def number_column(values: Sequence[Any], name: str, where: str) -> pa.Array:
@@ -33,7 +40,9 @@ def number_column(values: Sequence[Any], name: str, where: str) -> pa.Array:
         raise not_numeric([name], f"it holds {type(next(filter(None, values))).__name__} values", where) from None
 
 
-def key_column(values: Sequence[Any], name: str, where: str) -> pa.Array:
+def key_column(values: Sequence[Any], name: str, where: str, mysql_code: object) -> pa.Array:
+    if mysql_code in _MYSQL_TYPES and all(value is None for value in values):
+        return pa.nulls(len(values), _MYSQL_TYPES[mysql_code])
     try:
         try:
             column = pa.array(values)
@@ -76,15 +85,24 @@ def column_type(field: pa.Field, indexed: bool) -> sa.types.TypeEngine[Any]:
 
 def described(kind: sa.types.TypeEngine[Any], is_sqlite: bool) -> Column:
     is_text = isinstance(kind, sa.String)
-    return Column(repr(kind), is_text, is_text or is_sqlite, _holds_scores(kind, is_sqlite))
+    time_type = None
+    if isinstance(kind, sa.Date | sa.DateTime) and not is_sqlite:
+        zoned = isinstance(kind, mysql.TIMESTAMP) or getattr(kind, "timezone", False)
+        time_type = "date" if isinstance(kind, sa.Date) else "timestamptz" if zoned else "timestamp"
+    return Column(repr(kind), is_text, is_text or is_sqlite, _holds_scores(kind, is_sqlite), time_type)
 
 
-def partition_index(table: sa.Table, names: list[str]) -> sa.Index:
-    """MySQL's index keys hold three text columns of 255 characters. The name stays unique when a table is renamed."""
-    columns = [table.c[name] for name in names[:3]]
-    texts = {column.name: column.type.length for column in columns if isinstance(column.type, sa.String)}
-    cut: Any = {name: 255 for name, length in texts.items() if not length or length > 255}
-    return sa.Index(PARTITION_INDEX + digest(os.urandom(8)), *columns, mysql_length=cut, mariadb_length=cut)
+def partition_indexes(table: sa.Table, names: list[str]) -> list[sa.Index]:
+    """A MySQL index holds three text columns of 255 characters. The names stay unique when a table is renamed."""
+    indexes = []
+    for start in range(0, len(names), 3):
+        columns = [table.c[name] for name in names[start : start + 3]]
+        texts = {column.name: column.type.length for column in columns if isinstance(column.type, sa.String)}
+        cut: Any = {name: 255 for name, length in texts.items() if not length or length > 255}
+        indexes.append(
+            sa.Index(PARTITION_INDEX + digest(os.urandom(8)), *columns, mysql_length=cut, mariadb_length=cut)
+        )
+    return indexes
 
 
 def _holds_scores(kind: sa.types.TypeEngine[Any], is_sqlite: bool) -> bool:

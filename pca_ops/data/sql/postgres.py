@@ -14,7 +14,7 @@ from pca_ops.data.output import KEY, cast_exactly
 from pca_ops.data.selection import Selection
 from pca_ops.data.source import Budget
 from pca_ops.data.sql.postgres_ranges import read_table
-from pca_ops.data.sql.postgres_types import PostgresType, declared_type, literal, unpack, wire_name, wire_type
+from pca_ops.data.sql.postgres_types import PostgresType, as_read, declared_type, literal, unpack, wire_name, wire_type
 from pca_ops.data.sql.session import PARTITION_INDEX, Column, Parameters, Query, Where, digest
 from pca_ops.data.sql.text import TableName, double_quoted, rewrite
 from pca_ops.errors import DataError, PCAError, StorageError, TargetError, missing_extra
@@ -132,7 +132,7 @@ class PostgresSession:
             batches = self.batches(f"{select} ({_bound(query.sql, query.parameters)}) q")
         with closing(batches):
             for batch in batches:
-                others = map(cast_exactly, batch.columns[1:], fields)
+                others = map(as_read, batch.columns[1:], fields)
                 lists = unpack(batch.column(0), selection.float_type, packed)
                 yield pa.RecordBatch.from_arrays([lists, *others], [packed, *selection.other_columns])
 
@@ -150,10 +150,7 @@ class PostgresSession:
         self.execute("COMMIT", {})
 
     def columns(self, table: TableName) -> dict[str, Column] | None:
-        return {
-            name: Column(kind.declared, kind.is_text, kind.is_text, kind.holds_scores)
-            for name, kind in self._table_types(table).items()
-        } or None
+        return {name: kind.column for name, kind in self._table_types(table).items()} or None
 
     def partition_columns(self, table: TableName) -> list[str]:
         sql = """SELECT a.attname::text FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
@@ -175,11 +172,7 @@ class PostgresSession:
         # The driver sends bytes without a look at the column's type, so it may write only where the types are equal.
         wire = pa.schema([(field.name, wire_type(field)) for field in schema])
         types = self._table_types(table)
-        unequal = [
-            field
-            for field in wire
-            if _type_name(field.type) != types[field.name].name or "(" in types[field.name].declared
-        ]
+        unequal = [field for field in wire if not types[field.name].takes_unchanged(schema.field(field.name))]
         secured = self.fetch(
             "SELECT relrowsecurity FROM pg_class WHERE oid = to_regclass(:t)", {"t": self.quote(table)}
         )
@@ -300,11 +293,6 @@ class PostgresSession:
 
 def _bound(sql: str, parameters: Parameters) -> str:
     return rewrite(sql, parameters, lambda name, follows_in: literal(parameters[name], follows_in))
-
-
-def _type_name(kind: pa.DataType) -> str:
-    name = wire_name(kind)
-    return f"_{name[:-2]}" if name.endswith("[]") else name
 
 
 def _text(value: object) -> str | None:

@@ -13,6 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from pca_ops.data.arrays import from_rows, is_list, plain_type, to_vector
+from pca_ops.data.output import cast_exactly
+from pca_ops.data.sql.session import Column
 from pca_ops.errors import DataError, OptionError
 
 DECLARED = b"postgres_type"  # In a field's metadata: the type to create its column with.
@@ -32,6 +34,7 @@ _ARROW = {
 }
 _NAMES = {kind: name for name, kind in _ARROW.items()}
 _VECTORS = ("vector", "halfvec")
+_EARLIEST_DAY = -2_500_000  # from 1970; PostgreSQL's dates begin in 4713 BC
 _ARRAY_HEADER = 20  # bytes before the first element, in a one-dimensional array's binary form
 
 
@@ -53,6 +56,17 @@ class PostgresType:
     def holds_scores(self) -> bool:
         digits = self._digits()
         return self.name.lstrip("_") in ("float4", "float8", "numeric", "vector") and (not digits or digits[1] >= 6)
+
+    @property
+    def column(self) -> Column:
+        time_type = self.name if self.name in ("date", "timestamp", "timestamptz") else None
+        return Column(self.declared, self.is_text, self.is_text, self.holds_scores, time_type)
+
+    def takes_unchanged(self, field: pa.Field) -> bool:
+        """Whether the driver's bytes for the field are of this type, with no limit that could round or pad them."""
+        sent = wire_name(wire_type(field))
+        same = (sent, self.name) == ("text", "varchar") or self.name == re.sub(r"(.*)\[]", r"_\1", sent)
+        return same and ("(" not in self.declared or self.declared == declared_type(field))
 
     def feature_type(self) -> pa.DataType:
         """How the column reads as a feature."""
@@ -80,6 +94,19 @@ class PostgresType:
     def _digits(self) -> tuple[int, int] | None:
         match = re.match(r"numeric\((\d+),(-?\d+)\)", self.declared)
         return (int(match[1]), int(match[2])) if match else None
+
+
+def as_read(column: pa.Array, field: pa.Field) -> pa.Array:
+    """A key as the driver gave it. Both infinite times come from it as dates long before the earliest."""
+    if pa.types.is_date(field.type) or pa.types.is_timestamp(field.type):
+        is_date = pa.types.is_date(field.type)
+        counts = to_vector(column.view(pa.int32() if is_date else pa.int64()), pa.float64())
+        if (counts < _EARLIEST_DAY * (1 if is_date else 86_400e6)).any():
+            raise DataError(
+                f"Column {field.name!r} holds an infinite date, which cannot be carried. In a query, turn it into "
+                "NULL, a date such as 9999-12-31, or text."
+            )
+    return cast_exactly(column, field)
 
 
 def unpack(sent: pa.Array, kind: pa.DataType, name: str) -> pa.Array:

@@ -14,10 +14,11 @@ from pca_ops.core.projection import Projection
 from pca_ops.data.arrays import is_list
 from pca_ops.data.output import SIDE_TABLES, VERSION_COLUMN, Layout, differences
 from pca_ops.data.spool import Spool
+from pca_ops.data.sql.partition import Partition
 from pca_ops.data.sql.session import PARTITION_INDEX, Column, Session, Where
 from pca_ops.data.sql.text import TableName
 from pca_ops.errors import OptionError, PCAError, TargetError, listed
-from pca_ops.spec.values import PartitionValue, other_spellings, refuse_other_spellings
+from pca_ops.spec.values import PartitionValue
 
 _SPOOL_MEMORY = 48_000_000
 _SIDE_COLUMNS = {
@@ -54,8 +55,7 @@ class TableSink:
             if columns := self._check(session, None):
                 if value_columns.isdisjoint(columns):
                     raise self._foreign(self.table, "it has no column of scores")
-                where = Where.matching(session, columns, self._partition)
-                session.execute(f"DELETE FROM {session.quote(self.table)} WHERE {where.sql}", where.parameters)
+                Partition(session, self.table, columns, self._partition).delete()
 
     def replace(self, layout: Layout, batches: Iterator[pa.RecordBatch], model: Projection) -> None:
         sides = {self.table.with_suffix(suffix): rows(model) for suffix, rows in SIDE_TABLES.items()}
@@ -65,14 +65,14 @@ class TableSink:
             for table, rows in sides.items():
                 if not session.columns(table):
                     session.create(table, rows.schema, [])
-            where = Where.matching(session, session.columns(self.table) or {}, self._partition)
-            session.execute(f"DELETE FROM {session.quote(self.table)} WHERE {where.sql}", where.parameters)
+            partition = Partition(session, self.table, session.columns(self.table) or {}, self._partition)
+            partition.delete()
             if not self._describes(session, model):
                 for table, rows in sides.items():
                     version = Where(f"{VERSION_COLUMN} = :version", {"version": model.version})
                     session.execute(f"DELETE FROM {session.quote(table)} WHERE {version.sql}", version.parameters)
                     session.insert(table, rows.schema, [rows], version)
-            session.insert(self.table, layout.schema, batches, where)
+            partition.insert(layout.schema, batches)
             recorded = not self._partition or session.partition_columns(self.table)
             self._control.check()
         if not recorded:
@@ -132,7 +132,8 @@ class TableSink:
                 f"Table {self.table} is partitioned by {listed(partitioned_by)}, so this run would erase other "
                 "partitions. Give those columns in 'partition'."
             )
-        self._check_spellings(session, columns)
+        partition = Partition(session, self.table, columns, self._partition)
+        partition.check_spelling()
         if not layout or not layout.values:
             return columns
         if how := differences(list(columns), layout.schema.names):
@@ -141,19 +142,10 @@ class TableSink:
             if not columns[value.name].holds_scores:
                 raise self._foreign(self.table, f"its {value.name!r} is {columns[value.name].type}, not a float")
             if is_list(value.type) and self._partition:
-                self._check_vector_width(session, columns, value)
+                self._check_vector_width(session, partition.where, value)
         return columns
 
-    def _check_spellings(self, session: Session, columns: dict[str, Column]) -> None:
-        for name, value in self._partition.items():
-            if columns[name].keeps_spelling and (others := other_spellings(value)):
-                own, quoted = Where.matching(session, columns, {name: value}), session.quote(name)
-                sql = f"SELECT {quoted} FROM {session.quote(self.table)} WHERE {quoted} IN :others AND NOT ({own.sql})"
-                held = session.fetch(sql, {**own.parameters, "others": others}, limit=1)
-                refuse_other_spellings(name, value, (text for (text,) in held), f"table {self.table}")
-
-    def _check_vector_width(self, session: Session, columns: dict[str, Column], vector: pa.Field) -> None:
-        where = Where.matching(session, columns, self._partition)
+    def _check_vector_width(self, session: Session, where: Where, vector: pa.Field) -> None:
         sql = f"SELECT {session.as_text(vector.name)} FROM {session.quote(self.table)} WHERE NOT ({where.sql})"
         for (other,) in session.fetch(sql, where.parameters, limit=1):
             width = str(other).count(",") + 1
