@@ -16,8 +16,9 @@ from airflow.sdk import Asset, AssetAlias
 from pca_ops.control import log
 
 if TYPE_CHECKING:
-    from airflow.sdk import BaseOperator, Context
+    from airflow.sdk import Context
 
+    from pca_ops.airflow.operator import PCAOperator
     from pca_ops.pipeline.run import Run
     from pca_ops.spec.locations import Location
     from pca_ops.spec.mappings import ModelLike, TargetLike
@@ -47,7 +48,7 @@ def missing_aliases(outlets: Iterable[Any], dag_id: str, task_id: str) -> list[A
     return [alias for alias in (target_alias(dag_id, task_id), model_alias(dag_id, task_id)) if alias not in outlets]
 
 
-def announce(task: BaseOperator, run: Run, context: Context) -> None:
+def announce(task: PCAOperator, run: Run, context: Context) -> None:
     """Record the events. Airflow sends them only if the task then succeeds."""
     if (events := context.get("outlet_events")) is None:
         return
@@ -61,7 +62,7 @@ def announce(task: BaseOperator, run: Run, context: Context) -> None:
         (target_alias(task.dag_id, task.task_id), run.job.transforms and run.job.target),
         (model_alias(task.dag_id, task.task_id), _fitted(run, context) and run.job.model),
     ):
-        if not location or alias not in task.outlets:
+        if not location or not task.assets or alias not in task.outlets:
             continue
         try:
             asset = Asset(_uri(location))
@@ -74,8 +75,9 @@ def announce(task: BaseOperator, run: Run, context: Context) -> None:
 
 def _fitted(run: Run, context: Context) -> bool:
     """A retry reuses the version that a failed try stored, and that nobody has yet heard of."""
-    is_retry = context["ti"].try_number > 1
-    return run.result.fitted or bool(is_retry and run.model and run.model.as_of == run.job.as_of)
+    if context["ti"].try_number == 1 or run.job.mode != "auto" or not run.model:
+        return run.result.fitted
+    return run.result.fitted or (run.model.as_of == run.job.as_of and not run.model.alignment)
 
 
 def path_uri(path: str) -> str:
@@ -84,7 +86,7 @@ def path_uri(path: str) -> str:
 
     scheme, separator, rest = path.partition("://")
     if separator and scheme != "file":
-        return quote(without_secrets(path).partition("?")[0], safe=":/@=*")
+        return quote(without_secrets(path).partition("?")[0].rstrip("/"), safe=":/@=*")
     return f"file://{quote(os.path.abspath(os.path.expanduser(rest if separator else path)), safe='/=*')}"
 
 

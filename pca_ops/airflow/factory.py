@@ -52,8 +52,7 @@ class BrokenJob(BaseOperator):
 def _dag_or_stand_in(path: Path, taken: dict[str, DAG]) -> DAG:
     sound = DagSettings.parse({"id": re.sub(r"[^\w-]", "_", path.stem)[:200]})
     try:
-        options = read_job_file(path)
-        given = options.pop(DAG_KEY, None) or {}
+        given = read_job_file(path, only=DAG_KEY).get(DAG_KEY) or {}
         if not isinstance(given, dict):
             raise OptionError(f"Option {DAG_KEY!r} should be a mapping, such as {{schedule: '@daily'}}.")
         settings = DagSettings.parse({"id": sound.id, **given})
@@ -61,11 +60,19 @@ def _dag_or_stand_in(path: Path, taken: dict[str, DAG]) -> DAG:
             raise OptionError(f"Another file already makes the DAG {settings.id!r}. Set 'id' under {DAG_KEY!r}.")
         dag = _empty_dag(settings, path)
         sound = settings
+        options = {name: value for name, value in read_job_file(path).items() if name != DAG_KEY}
         _check(options)
+        _load_query(options.get("source"), path.parent)
         PCAOperator(task_id=TASK_ID, dag=dag, **options)
         return dag
     except Exception as error:  # Airflow's own checks raise many kinds.
         return _stand_in(sound, path, f"The job file {path.name} is broken. {error}", taken)
+
+
+def _load_query(source: Any, folder: Path) -> None:
+    """Airflow would prefer a file of the same name in the DAGs folder."""
+    if isinstance(source, dict) and str(source.get("sql")).endswith(".sql") and (folder / source["sql"]).is_file():
+        source["sql"] = (folder / source["sql"]).read_text("utf-8-sig")
 
 
 def _stand_in(settings: DagSettings, path: Path, problem: str, taken: dict[str, DAG]) -> DAG:

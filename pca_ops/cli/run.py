@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _FIRST = ("source", "target", "model", "features", "keys", "n_components", "mode")
 _LISTS = ("features", "exclude", "keys")
 _MAPPINGS = ("partition", "kernel", "monitor", "engine")
+_TYPED = ("kernel", "engine")  # One word stands for their type.
 _SWITCHES = ("center", "center_output", "scale", "whiten")
 
 
@@ -89,7 +90,8 @@ def _overridden(options: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any
         if given in (None, ()):
             continue
         if name in _MAPPINGS:
-            merged = dict(options[name]) if isinstance(options.get(name), dict) else {}
+            filed = options.get(name)
+            merged = dict(filed) if isinstance(filed, dict) else {"type": filed} if filed and name in _TYPED else {}
             for entry in given:
                 merged |= _mapping(name, entry)
             options[name] = merged
@@ -105,7 +107,7 @@ def _mapping(name: str, entry: str) -> dict[str, Any]:
     if equals:
         # As in a job file, a partition's 7 is a number and its 007 is text.
         return {key: int(value) if name == "partition" and value.isdecimal() and str(int(value)) == value else value}
-    if name in ("kernel", "engine"):
+    if name in _TYPED:
         return {"type": entry}
     if (name, entry) == ("monitor", "true"):
         return {}

@@ -23,7 +23,7 @@ from pca_ops.store.summaries import SummaryStore
 def fit_window(job: Job, summaries: SummaryStore, read: Selection | None, previous: Projection | None) -> Projection:
     """Fit on the features that this run has `read`; without a source, on those of the newest summary."""
     size = job.window or 1
-    entries = summaries.newest(size, job.as_of)
+    entries = summaries.newest(size, job.as_of, job.partition)
     if not entries:
         until = f" dated up to {job.as_of:%Y-%m-%d %H:%M}" if job.as_of else ""
         raise ModelError(f"{job.model} has no summary{until} to fit on. Store some with mode='summarize'.")

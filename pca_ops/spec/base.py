@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self
@@ -47,6 +48,11 @@ class Options(BaseModel):
         if not isinstance(values, Mapping):
             return values
         for name in values:
+            if not re.fullmatch(r"[\w .-]*", str(name)):  # It may be a piece of a URL, with its password.
+                raise ValueError(
+                    "a value stands where an option's name should. Put a space after each colon, and "
+                    "quotes around a value with a comma"
+                )
             if name not in cls.model_fields:
                 hint = suggestion(str(name), cls.model_fields) or f" Known: {listed(list(cls.model_fields), 40)}."
                 raise ValueError(f"unknown option {name!r}.{hint}")

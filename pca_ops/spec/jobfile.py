@@ -19,8 +19,8 @@ _ANY_JSON = re.compile(rf"true|false|({_INTEGER})(\.\d+)?(e[-+]?\d+)?")
 _SELF_TYPED = {"parameters": _ANY_JSON, "storage_options": _ANY_JSON, "partition": re.compile(_INTEGER)}
 
 
-def read_job_file(path: str | Path) -> dict[str, Any]:
-    """The options in a job file, not yet validated."""
+def read_job_file(path: str | Path, only: str | None = None) -> dict[str, Any]:
+    """The options in a job file, not yet validated. With `only`, mistakes under other keys do not count."""
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -29,12 +29,15 @@ def read_job_file(path: str | Path) -> dict[str, Any]:
         root = yaml.compose(content, yaml.SafeLoader)
         if not isinstance(root, yaml.MappingNode):
             raise ValueError("it should hold one 'option: value' a line")
+        if only:
+            root.value = [(key, value) for key, value in root.value if key.value in (only, "<<")]
         options: dict[str, Any] = _Reader().value(root, None)
         return options
     except yaml.MarkedYAMLError as error:
         # The library's own text quotes the line, which may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        problem = f"line {line}: {error.problem}. Indent with spaces, and quote values that start with * or {{{{"
+        cause = re.sub(r"(alias|anchor|handle) '.*", r"\1", str(error.problem))
+        problem = f"line {line}: {cause}. Indent with spaces, and quote values that start with * or {{{{"
     except yaml.reader.ReaderError as error:
         problem = f"{error.reason} at byte {error.position}. Save it as UTF-8"
     except RecursionError:

@@ -16,6 +16,8 @@ from pca_ops.spec.values import plain_value
 _USER_INFO = re.compile(r"(?<=://)([^:/]*):(.*)@(?=[^@]*$)", re.DOTALL)
 _SECRET_NAME = re.compile(r"pass|pwd|secret|token|key$|sig|credential|odbc_connect|connection_string", re.IGNORECASE)
 _PUBLIC_STORAGE_OPTIONS = {"endpoint_url", "region_name", "anon", "account_name", "project", "client_kwargs"}
+# Narrower than any two braces, since '{{1,2},{3,4}}' is an array.
+_TEMPLATE_IN_SQL = re.compile(r"\{\{-?(\s+[^{}]*|[A-Za-z_][\w.]*([|(\[][^{}]*)?)}}|\{%-?\s*(if|for|set)\b")
 _DATABASE_URL = re.compile(r"(postgres(ql)?|mysql|mariadb|sqlite|mssql|oracle)(\+\w+)?://")
 
 
@@ -62,7 +64,8 @@ class Location(Options):
             raise ValueError("'parameters' go with 'sql'")
         if self.storage_options and not self.path:
             raise ValueError("'storage_options' go with 'path'")
-        if "{{" in f"{self.path}{self.table}{self.name}" or any("{{" in str(v) for v in self.parameters.values()):
+        texts = map(str, [self.path, self.table, self.name, *self.parameters.values()])
+        if any("{{" in text for text in texts) or _TEMPLATE_IN_SQL.search(self.sql or ""):
             raise ValueError("it holds a {{ template }}, which only the Airflow operator renders")
         return self
 

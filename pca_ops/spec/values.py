@@ -62,7 +62,10 @@ def moment(value: Any) -> datetime:
         except ValueError:
             raise ValueError(f"should be a date such as 2026-01-31, or an ISO 8601 time, not {value!r}") from None
     when = value if isinstance(value, datetime) else datetime.combine(value, time())
-    return datetime.fromisoformat(when.replace(tzinfo=when.tzinfo or UTC).isoformat()).astimezone(UTC)
+    try:
+        return datetime.fromisoformat(when.replace(tzinfo=when.tzinfo or UTC).isoformat()).astimezone(UTC)
+    except OverflowError:
+        raise ValueError(f"should lie within the years 1 to 9999 in UTC, not {when}") from None
 
 
 def plain_value(value: Any) -> Any:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 
 from pca_ops.data.parquet.listing import hive_path, hive_values, natural_order
@@ -15,6 +15,7 @@ from pca_ops.store.format import StoredSummary, decode_summary, encode_summary
 from pca_ops.store.shelf import Shelf
 from pca_ops.store.versions import STAMP, STAMP_PATTERN
 
+_FARTHEST_ZONE = timedelta(hours=14)
 _DATE_DIGITS = re.compile(r"((?:19|20)\d\d)[-/_.]?(\d\d)(?:[-/_.]?(\d\d)(?:[-/_. ]?(\d\d))?)?")
 
 
@@ -55,9 +56,11 @@ class SummaryStore:
         for entry in self._entries_of(partition):
             self._shelf.delete(entry.key)
 
-    def newest(self, count: int, as_of: datetime | None) -> list[SummaryEntry]:
-        """Oldest first."""
+    def newest(self, count: int, as_of: datetime | None, own: dict[str, PartitionValue]) -> list[SummaryEntry]:
+        """Oldest first. The run's `own` partition counts even if its day has begun only east of UTC."""
         limit = as_of or datetime.now(UTC)
+        if (date := _date_in(own)) and limit < date <= limit + _FARTHEST_ZONE:
+            limit = date
         by_partition = {entry.partition: entry for entry in self._entries()}
         ordered = sorted(by_partition.values(), key=lambda entry: (entry.date, natural_order(entry.partition)))
         return [entry for entry in ordered if entry.date <= limit][-count:]

@@ -77,6 +77,31 @@ def test_a_retry_announces_the_version_that_the_failed_try_stored(load_dags, job
     assert [uri for uri, *_ in asset_events(run)] == [asset_of(job[role]).uri for role in ("model", "target")]
 
 
+def test_a_retried_transform_does_not_announce_another_tasks_fit(load_dags, job):
+    run = run_dag(
+        load_dags,
+        f"""
+        def fail_once(context, result):
+            assert context["ti"].try_number > 1
+        retry = dict(retries=1, retry_delay=timedelta(0), post_execute=fail_once)
+        fit = PCAOperator(task_id="fit", mode="fit", assets=False, **{job!r})
+        fit >> PCAOperator(task_id="apply", mode="transform", **retry, **{job!r})
+        """,
+    )
+    assert [uri for uri, *_ in asset_events(run)] == [asset_of(job["target"]).uri]
+
+
+def test_default_args_silence_a_mapped_task(load_dags, job):
+    run = run_dag(
+        load_dags,
+        f"""
+        dag.default_args["assets"] = False
+        PCAOperator.partial(task_id="reduce", **{job!r}).expand(scale=[True])
+        """,
+    )
+    assert (run.state, asset_events(run)) == ("success", [])
+
+
 def test_a_declared_outlet_gets_the_figures_and_one_event(load_dags, job):
     uri = asset_of(job["target"]).uri
     run = run_dag(load_dags, f"PCAOperator(task_id='reduce', outlets=[Asset(name='mine', uri={uri!r})], **{job!r})")
@@ -102,4 +127,4 @@ def test_a_task_that_joins_its_dag_later_has_that_dags_aliases(job):
     ],
 )
 def test_uris_are_stable_and_hold_no_password(location, uri):
-    assert asset_of(location).uri == uri
+    assert asset_of(location).name == asset_of(location).uri == uri

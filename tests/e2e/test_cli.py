@@ -40,6 +40,12 @@ def test_flags_override_the_job_file(cli, job):
     assert pd.read_parquet(job["target"]).loc[0, ["ds", "n"]].tolist() == ["007", 7]
 
 
+def test_a_flag_adds_to_a_short_form_in_the_file(cli, tmp_path):
+    (tmp_path / "job.yaml").write_text(f"{JOB}kernel: rbf")
+    cli("run job.yaml --kernel landmarks=20")
+    assert "holds 20 sampled rows" in cli("models show model").stdout
+
+
 def test_a_table_by_flags_alone(cli, sqlite):
     source = json.dumps(sqlite.write("features", features()))
     flags = "--target out --model m --features f_* --features id --n-components 90% --kernel rbf --kernel landmarks=20"

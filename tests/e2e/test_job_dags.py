@@ -33,9 +33,10 @@ def test_one_file_gives_the_same_rows_in_airflow_and_on_the_command_line(load_da
     pd.testing.assert_frame_equal(pd.read_parquet("pca-demo/pixel_scores.parquet"), from_airflow)
 
 
-def test_templates_render_and_a_query_file_lies_beside_the_job(load_dags, job, sqlite, tmp_path):
+def test_templates_render_and_a_query_file_lies_beside_the_job(load_dags, dags_folder, job, sqlite, tmp_path):
     sqlite.write("features", pd.read_parquet(job["source"]))
     (tmp_path / "rows.sql").write_text("select * from features where id < {{ 25 * 2 }}")
+    (dags_folder / "rows.sql").write_text("select * from features")
     job |= {"source": sqlite.query("rows.sql"), "target": f"{tmp_path}/out", "partition": {"dag": "{{ dag.dag_id }}"}}
     (tmp_path / "templated.yaml").write_text(json.dumps(job))
     text = f"from pca_ops.airflow.factory import dags_from\nglobals().update(dags_from('{tmp_path}'))"
@@ -81,8 +82,9 @@ def test_a_bad_file_says_why_and_hides_no_other(tmp_path, text, problem):
     assert "hunter22" not in str(error.value)
 
 
-def test_a_broken_job_keeps_its_schedule_so_that_it_fails_in_sight(tmp_path):
-    (tmp_path / "job.yaml").write_text(JOB + "mode: refit\ndag: {id: nightly, schedule: '@daily'}")
+@pytest.mark.parametrize("mistake", ["mode: refit", "partition: {ds: {{ ds }}}", "model: again"])
+def test_a_broken_job_keeps_its_schedule_so_that_it_fails_in_sight(tmp_path, mistake):
+    (tmp_path / "job.yaml").write_text(JOB + mistake + "\ndag: {id: nightly, schedule: '@daily'}")
     assert dags_from(tmp_path)["nightly"].schedule == "@daily"
 
 

@@ -59,6 +59,12 @@ def test_rendered_text(name, text, value):
         ({"source": "postgresql://u:p@h/db"}, "not as a path"),
         ({"model": '{"url": "postgresql://u:p@h/db", "name": "m"'}, "^Option 'model': it starts like a mapping[^@]*$"),
         ({"target": "{url: postgresql://u:p@h/db, table: t}"}, "^Option 'target': it starts like a mapping[^@]*$"),
+        ({"source": {"url:postgresql://u:p@h/db": None}}, "^Option 'source': a value stands where[^@]*$"),
+        *(
+            ({"source": {"url": "sqlite:///x", "sql": f"select * from t where ds <= {template}"}}, "only the Airflow")
+            for template in ("'{{ ds }}'", "'{{ds}}'", "{{params.n|int}}", "{% if a %}1{% endif %}")
+        ),
+        ({"as_of": "0001-01-01T00:00:00+05:00"}, "within the years"),
         ({"source": {"table": "t"}}, "Give the database"),
         ({"source": {"conn_id": "c", "table": "t"}}, "only in the Airflow operator"),
         ({"target": {"url": "sqlite:///x", "sql": "select 1"}}, "'target' takes"),
@@ -150,6 +156,11 @@ def test_public_locations_drop_secrets_alone(location, public):
     assert (shown if isinstance(shown, str) else shown["url"]) == public
 
 
+def test_braces_in_a_querys_own_text_are_no_template():
+    sql = "select '{{1,2},{3,4}}'::int[], '{{a,b}}'::text[] from t where note like '{%'"
+    assert Location.parse({"url": "sqlite:///x", "sql": sql}).sql == sql
+
+
 def test_the_typed_mappings_follow_the_spec():
     forms = (mappings.PathMapping, mappings.TableMapping, mappings.QueryMapping, mappings.StoreMapping)
     assert {key for form in forms for key in form.__annotations__} == set(Location.model_fields)
@@ -184,8 +195,9 @@ def test_a_job_file_keeps_values_as_typed(tmp_path):
         ("#" * 1_000_001, "larger than 1 MB"),
         ("a: &a [*a]", "nests too deeply"),
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "more than 200,000"),
+        ("password: *hunter22", "line 1: found undefined alias\\. "),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_job_file(tmp_path, text, message):
     (tmp_path / "job.yaml").write_text(text)

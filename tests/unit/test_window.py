@@ -140,3 +140,10 @@ def test_one_day_is_not_summarized_in_two_spellings(job, day, first):
     with pytest.raises(TargetError, match="would be there twice"):
         day(1, mode="auto", window=2)
     assert not os.path.exists(job["target"] + "s")
+
+
+def test_a_run_east_of_utc_fits_on_its_own_day(day):
+    day(1)
+    day(3)
+    result = day(2, mode="fit", window=2, as_of="2026-01-02T00:00:00+01:00")
+    assert result.window["partitions"] == ["ds=2026-01-01", "ds=2026-01-02"]

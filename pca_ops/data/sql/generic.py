@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any, cast
 
 import pyarrow as pa
@@ -147,21 +148,14 @@ class GenericSession:
                 self._text(sql, query.parameters), execution_options={"stream_results": True}
             )
             try:
-                codes = dict(
-                    zip(
-                        names, (code if self._mysql else None for _, code, *_ in result.cursor.description), strict=True
-                    )
-                )
+                codes = [code if self._mysql else None for _, code, *_ in result.cursor.description]
+                readers = {
+                    name: partial(key_column, mysql_code=code) if name in carried else number_column
+                    for name, code in zip(names, codes, strict=True)
+                }
                 while part := result.fetchmany(rows):
                     values = dict(zip(names, zip(*part, strict=True), strict=True))
-                    yield pa.record_batch(
-                        {
-                            name: key_column(values[name], name, self._where, codes[name])
-                            if name in carried
-                            else number_column(values[name], name, self._where)
-                            for name in selection.columns
-                        }
-                    )
+                    yield pa.record_batch({n: readers[n](values[n], n, self._where) for n in selection.columns})
             except BaseException:
                 with suppress(Exception):  # Or closing the cursor would first read every row that is left.
                     self._cancel()
