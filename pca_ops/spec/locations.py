@@ -17,7 +17,8 @@ _USER_INFO = re.compile(r"(?<=://)([^:/]*):(.*)@(?=[^@]*$)", re.DOTALL)
 _SECRET_NAME = re.compile(r"pass|pwd|secret|token|key$|sig|credential|odbc_connect|connection_string", re.IGNORECASE)
 _PUBLIC_STORAGE_OPTIONS = {"endpoint_url", "region_name", "anon", "account_name", "project", "client_kwargs"}
 # Narrower than any two braces, since '{{1,2},{3,4}}' is an array.
-_TEMPLATE_IN_SQL = re.compile(r"\{\{-?(\s+[^{}]*|[A-Za-z_][\w.]*([|(\[][^{}]*)?)}}|\{%-?\s*(if|for|set)\b")
+_TEMPLATE_IN_SQL = re.compile(r"\{\{-?(\s[^{}]*|[A-Za-z_][\w.]*([|(\[][^{}]*)?)}}|\{%-?\s*(if|for|set)\b")
+_MAPPING_TEXT = re.compile(r"""['"\s]*\{\s*['"\w\\“]""")
 _DATABASE_URL = re.compile(r"(postgres(ql)?|mysql|mariadb|sqlite|mssql|oracle)(\+\w+)?://")
 
 
@@ -36,9 +37,7 @@ class Location(Options):
     @model_validator(mode="before")
     @classmethod
     def _text_is_a_path(cls, value: Any) -> Any:
-        if isinstance(value, str) and re.match(
-            r"""['"\s]*\{\s*['"\w\\“]""", value
-        ):  # As a path, it would show its secrets.
+        if isinstance(value, str) and _MAPPING_TEXT.match(value):  # As a path, it would show its secrets.
             raise ValueError("it starts like a mapping, but is not valid JSON. Check its quotes, commas and braces")
         value = {"path": value} if isinstance(value, str | os.PathLike) else value
         if isinstance(value, Mapping) and isinstance(value.get("path"), os.PathLike):

@@ -11,8 +11,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ByteSize, PlainValidator, TypeAdapter, ValidationError
 
-from pca_ops.errors import TargetError
-
 PartitionValue = str | int | bool | date
 _SMALLEST_MEMORY = 16_000_000
 
@@ -106,38 +104,6 @@ def _partition_value(column: str, value: Any) -> PartitionValue:
 
 def partition_text(value: PartitionValue) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def other_spellings(value: PartitionValue) -> list[str]:
-    """The texts that people most often also write for this date, time or boolean."""
-    text = partition_text(value)
-    meant, spellings = _meaning(text), []
-    if isinstance(meant, bool):
-        spellings = [str(meant), str(meant).lower(), str(int(meant))]
-    elif meant:
-        spellings = [meant.isoformat(separator) + zone for separator in "T " for zone in ("", "Z", "+00:00")]
-        spellings += [f"{meant:%Y-%m-%d}", f"{meant:%Y%m%d}"] * (meant.time() == time())
-    return [spelling for spelling in spellings if spelling != text]
-
-
-def _meaning(text: str) -> datetime | bool | None:
-    if re.match(r"(19|20)\d\d-?\d\d-?\d\d", text):
-        with suppress(ValueError):
-            return moment(text).replace(tzinfo=None)
-    return {"true": True, "false": False}.get(text.lower())
-
-
-def refuse_other_spellings(name: str, value: PartitionValue, held: Iterable[object], holder: object) -> None:
-    """Or one day would be two partitions, each with all of its rows."""
-    text = partition_text(value)
-    if (meant := _meaning(text)) is None:
-        return
-    common = other_spellings(value)
-    if found := [other for other in set(map(str, held)) - {text} if other in common or _meaning(other) == meant]:
-        raise TargetError(
-            f"The partition {name}={text!r} is already in {holder} as {min(found)!r}, so its rows "
-            "would be there twice. Write it that way in 'partition'."
-        )
 
 
 Names = Annotated[list[str], BeforeValidator(_names, json_schema_input_type=list[str | int] | str)]

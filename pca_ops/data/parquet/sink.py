@@ -21,7 +21,8 @@ from pca_ops.data.place import Place
 from pca_ops.data.source import common_type
 from pca_ops.data.staging import Staged, locked, stage
 from pca_ops.errors import DataError, OptionError, StorageError, TargetError, listed
-from pca_ops.spec.values import PartitionValue, refuse_other_spellings
+from pca_ops.spec.spellings import refuse_other_spellings
+from pca_ops.spec.values import PartitionValue
 
 FIRST_FILE = "part-00000.parquet"
 _MARK = b"pca_ops.partition"  # In the schema's metadata: the partition that the file holds, as a Hive path.

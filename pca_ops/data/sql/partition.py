@@ -12,7 +12,8 @@ from pca_ops.data.arrays import repeated
 from pca_ops.data.sql.session import Column, Session, Where
 from pca_ops.data.sql.text import TableName
 from pca_ops.errors import TargetError
-from pca_ops.spec.values import PartitionValue, moment, other_spellings, refuse_other_spellings
+from pca_ops.spec.spellings import other_spellings, refuse_other_spellings
+from pca_ops.spec.values import PartitionValue, moment
 
 
 class Partition:

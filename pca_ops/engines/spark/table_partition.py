@@ -9,7 +9,8 @@ from datetime import time
 
 from pca_ops.engines.spark.catalog import Table, identifier, literal
 from pca_ops.errors import TargetError
-from pca_ops.spec.values import PartitionValue, moment, other_spellings, partition_text, refuse_other_spellings
+from pca_ops.spec.spellings import other_spellings, refuse_other_spellings
+from pca_ops.spec.values import PartitionValue, moment, partition_text
 
 _INTEGER_BITS = {"tinyint": 8, "smallint": 16, "int": 32, "bigint": 64}
 
