@@ -60,7 +60,8 @@ class FolderShelf:
 
     def put(self, key: str, content: bytes, overwrite: bool) -> bool:
         try:
-            return put(self.place / key, self.place / key.partition("/")[0], content, overwrite)
+            # All are staged under one name, so that the files that complete a version also remove what it left.
+            return put(self.place / key, self.place / "versions", content, overwrite)
         except OSError as error:
             raise StorageError(f"Cannot write to the model store {self}: {error}") from None
 

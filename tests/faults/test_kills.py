@@ -52,3 +52,10 @@ def test_readers_see_old_rows_or_new_and_a_retry_mends_all(job, backend, tmp_pat
         assert not backend.leftovers()
     assert outcomes["after the model"]
     print(f"\n{os.environ['PYTEST_CURRENT_TEST'].partition('[')[2]}: {dict(outcomes)}")
+
+
+def test_a_retry_removes_the_staged_name_of_a_stored_version(job, local):
+    assert processes.finish([processes.start(job, processes.die_as_a_version_is_linked)]) == [-9]
+    assert local.leftovers()
+    assert not pca_ops.run(**job).fitted
+    assert not local.leftovers()

@@ -43,3 +43,13 @@ def _run(options, before):
         pca_ops.run(**options)
     except pca_ops.PCAError as error:
         sys.exit(str(error))
+
+
+def die_as_a_version_is_linked():
+    link = os.link
+
+    def link_and_die(*paths):
+        link(*paths)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    os.link = link_and_die
