@@ -52,7 +52,8 @@ class BrokenJob(BaseOperator):
 def _dag_or_stand_in(path: Path, taken: dict[str, DAG]) -> DAG:
     sound = DagSettings.parse({"id": re.sub(r"[^\w-]", "_", path.stem)[:200]})
     try:
-        given = read_job_file(path, only=DAG_KEY).get(DAG_KEY) or {}
+        options, mistake = _read(path)
+        given = options.pop(DAG_KEY, None) or {}
         if not isinstance(given, dict):
             raise OptionError(f"Option {DAG_KEY!r} should be a mapping, such as {{schedule: '@daily'}}.")
         settings = DagSettings.parse({"id": sound.id, **given})
@@ -60,13 +61,22 @@ def _dag_or_stand_in(path: Path, taken: dict[str, DAG]) -> DAG:
             raise OptionError(f"Another file already makes the DAG {settings.id!r}. Set 'id' under {DAG_KEY!r}.")
         dag = _empty_dag(settings, path)
         sound = settings
-        options = {name: value for name, value in read_job_file(path).items() if name != DAG_KEY}
+        if mistake:
+            raise mistake
         _check(options)
         _load_query(options.get("source"), path.parent)
         PCAOperator(task_id=TASK_ID, dag=dag, **options)
         return dag
     except Exception as error:  # Airflow's own checks raise many kinds.
         return _stand_in(sound, path, f"The job file {path.name} is broken. {error}", taken)
+
+
+def _read(path: Path) -> tuple[dict[str, Any], OptionError | None]:
+    """All the file's options; or only its DAG's settings, with the mistake that keeps the rest from being read."""
+    try:
+        return read_job_file(path), None
+    except OptionError as mistake:
+        return read_job_file(path, only=DAG_KEY), mistake
 
 
 def _load_query(source: Any, folder: Path) -> None:

@@ -66,6 +66,17 @@ def moment(value: Any) -> datetime:
         raise ValueError(f"should lie within the years 1 to 9999 in UTC, not {when}") from None
 
 
+def exact_time(value: PartitionValue, time_type: str) -> date | None:
+    """The value as a date, a timestamp (in UTC) or a timestamptz, or None where that type cannot hold it unchanged."""
+    try:
+        when = moment(value)
+    except ValueError:
+        return None
+    if time_type == "date":
+        return when.date() if when.time() == time() else None
+    return when if time_type == "timestamptz" else when.replace(tzinfo=None)
+
+
 def plain_value(value: Any) -> Any:
     """Python's own form of a NumPy or pandas value. SQLite would bind a NumPy number as bytes, and match no row."""
     if type(value).__module__ == "numpy" and value.dtype.kind == "M" and value.dtype != "datetime64[D]":

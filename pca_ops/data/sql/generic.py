@@ -242,12 +242,14 @@ class GenericSession:
 
     def _refuse_shifted_times(self, table: TableName, schema: pa.Schema) -> None:
         """Times are sent in UTC, and MySQL's TIMESTAMP takes them to be in the session's zone."""
-        for name in (field.name for field in schema if getattr(field.type, "tz", None)):
-            ((zone,),) = self.fetch("SELECT IF(@@time_zone = 'SYSTEM', @@system_time_zone, @@time_zone)", {})
-            if (
-                zone not in ("UTC", "Etc/UTC", "+00:00")
-                and (self.columns(table) or {})[name].time_type == "timestamptz"
-            ):
+        if not (zoned := [field.name for field in schema if getattr(field.type, "tz", None)]):
+            return
+        ((zone,),) = self.fetch("SELECT IF(@@time_zone = 'SYSTEM', @@system_time_zone, @@time_zone)", {})
+        if zone in ("UTC", "Etc/UTC", "+00:00"):
+            return
+        columns = self.columns(table) or {}
+        for name in zoned:
+            if columns[name].time_type == "timestamptz":
                 raise TargetError(
                     f"Column {name!r} of table {table} is a TIMESTAMP, which a session in the zone {zone} would shift. "
                     "Make it DATETIME(6), to hold UTC."

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from contextlib import suppress
-from datetime import time
 
 import pyarrow as pa
 
@@ -13,7 +11,7 @@ from pca_ops.data.sql.session import Column, Session, Where
 from pca_ops.data.sql.text import TableName
 from pca_ops.errors import TargetError
 from pca_ops.spec.spellings import other_spellings, refuse_other_spellings
-from pca_ops.spec.values import PartitionValue, moment
+from pca_ops.spec.values import PartitionValue, exact_time
 
 
 class Partition:
@@ -63,12 +61,8 @@ class Partition:
         column = self._columns[name]
         if not column.time_type:
             return value
-        with suppress(ValueError):
-            when = moment(value)
-            if column.time_type != "date":
-                return when if column.time_type == "timestamptz" else when.replace(tzinfo=None)
-            if when.time() == time():
-                return when.date()
+        if exact := exact_time(value, column.time_type):
+            return exact
         raise TargetError(
             f"Column {name!r} of table {self._table} is {column.type}, which cannot hold the partition's value "
             f"{value!r} unchanged. Check 'partition', or make the column text."

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import time
 
 from pca_ops.engines.spark.catalog import Table, identifier, literal
 from pca_ops.errors import TargetError
 from pca_ops.spec.spellings import other_spellings, refuse_other_spellings
-from pca_ops.spec.values import PartitionValue, moment, partition_text
+from pca_ops.spec.values import PartitionValue, exact_time, partition_text
 
 _INTEGER_BITS = {"tinyint": 8, "smallint": 16, "int": 32, "bigint": 64}
+# Each time type's keyword in a literal, and its name in standard databases.
+_TIMES = {
+    "date": ("DATE", "date"),
+    "timestamp": ("TIMESTAMP_LTZ", "timestamptz"),
+    "timestamp_ntz": ("TIMESTAMP_NTZ", "timestamp"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,8 @@ class TablePartition:
                 refuse_other_spellings(name, value, (text for (text,) in held), self.table)
 
     def _literal(self, name: str, text: str) -> str:
-        with suppress(ValueError):
-            if exact := _exact_literal(text, self.types[name]):
-                return exact
+        if exact := _exact_literal(text, self.types[name]):
+            return exact
         raise TargetError(
             f"Column {name!r} of the target {self.table} is {self.types[name]}, which cannot hold the partition's "
             f"value {text!r} unchanged. Check 'partition', or make the column a string."
@@ -54,9 +57,7 @@ def _exact_literal(text: str, kind: str) -> str | None:
     if bits := _INTEGER_BITS.get(kind):
         fits = re.fullmatch(r"0|-?[1-9][0-9]*", text) and -(2 ** (bits - 1)) <= int(text) < 2 ** (bits - 1)
         return text if fits else None
-    when = moment(text)
-    return {
-        "date": f"DATE '{when.date()}'" if when.time() == time() else None,
-        "timestamp": f"TIMESTAMP_LTZ '{when}'",
-        "timestamp_ntz": f"TIMESTAMP_NTZ '{when.replace(tzinfo=None)}'",
-    }.get(kind)
+    if kind not in _TIMES:
+        return None
+    keyword, time_type = _TIMES[kind]
+    return f"{keyword} '{when}'" if (when := exact_time(text, time_type)) else None
