@@ -67,5 +67,5 @@ $(VENV)/.base: $(BIN)/uv pyproject.toml constraints.txt
 	@touch $@
 
 $(VENV)/.dev: $(BIN)/uv pyproject.toml constraints.txt
-	@$(INSTALL) --editable ".[postgres,mysql,s3,sklearn]" --group dev
+	@$(INSTALL) --editable ".[postgres,mysql,s3,azure,gcs,sklearn]" --group dev
 	@touch $@

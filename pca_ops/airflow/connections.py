@@ -11,9 +11,9 @@ from airflow.sdk.io import get_fs
 from airflow.sdk.log import mask_secret
 from fsspec import AbstractFileSystem
 
+from pca_ops.connectors.connections import Connections
+from pca_ops.connectors.sql.session import Session
 from pca_ops.control import Control, spellings
-from pca_ops.data.connections import Connections
-from pca_ops.data.sql.session import Session
 from pca_ops.errors import DataError, OptionError, StorageError
 from pca_ops.spec.locations import Location
 
@@ -41,13 +41,13 @@ class AirflowConnections(Connections):
             return super().session(location, must_exist)
         hook = self._hook(location.conn_id, "get_sqlalchemy_engine", "a database")
         if getattr(hook, "conn_type", None) == "postgres":
-            from pca_ops.data.sql.postgres import PostgresSession
+            from pca_ops.connectors.sql.postgres import PostgresSession
 
             return PostgresSession(self._libpq_settings(hook, location), str(location), self.control)
 
         import sqlalchemy as sa
 
-        from pca_ops.data.sql.generic import GenericSession
+        from pca_ops.connectors.sql.generic import GenericSession
 
         # The hook's URI names the dialect, but lacks extras such as TLS. So the hook itself connects.
         scheme, _, address = hook.get_uri().partition("://")
@@ -74,7 +74,7 @@ class AirflowConnections(Connections):
 
     def _libpq_settings(self, hook: Any, location: Location) -> str:
         """Those of a connection that the hook has just made: with its extras, and a fresh token if it uses one."""
-        from pca_ops.data.sql.postgres import conninfo, is_wrong_login
+        from pca_ops.connectors.sql.postgres import conninfo, is_wrong_login
 
         try:
             with closing(hook.get_conn()) as connection:

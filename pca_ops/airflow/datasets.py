@@ -12,8 +12,8 @@ import sqlalchemy as sa
 from airflow.sdk import BaseHook
 
 from pca_ops.airflow.assets import path_uri
+from pca_ops.connectors.sql.text import TableName
 from pca_ops.control import log
-from pca_ops.data.sql.text import TableName
 from pca_ops.spec.locations import Location
 
 DatasetName = tuple[str, str]  # namespace, name

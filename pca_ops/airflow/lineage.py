@@ -13,8 +13,8 @@ from pca_ops.airflow.datasets import Origins, dataset_name, origins_of
 from pca_ops.data.output import VERSION_COLUMN
 
 if TYPE_CHECKING:
-    from pca_ops.core.projection import Projection
     from pca_ops.data.output import Layout
+    from pca_ops.model.projection import Projection
     from pca_ops.pipeline.run import Run
 
 # Every score depends on every feature, so an event would otherwise grow with their product.

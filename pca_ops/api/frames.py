@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.core.rows import Array, Block, T
 from pca_ops.data.arrays import from_rows, from_vector
 from pca_ops.data.blocks import checked, list_width, to_block
 from pca_ops.data.selection import Columns, Selection, not_numeric
 from pca_ops.data.source import Budget
 from pca_ops.engines.threads import in_order, merge_all
 from pca_ops.errors import DataError, listed
+from pca_ops.linalg.rows import Array, Block, T
 
 _WHERE = "the data"
 

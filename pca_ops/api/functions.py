@@ -8,14 +8,14 @@ import numpy as np
 
 from pca_ops.api.frames import Frame
 from pca_ops.api.model import Model
+from pca_ops.connectors.connections import Connections
 from pca_ops.control import Control
-from pca_ops.core.fit import Fitter, log_findings
-from pca_ops.core.lowrank import truncated_svd
-from pca_ops.core.rows import Array
-from pca_ops.data.connections import Connections
 from pca_ops.data.source import Budget
 from pca_ops.engines.threads import limited_to
 from pca_ops.errors import DataError, OptionError
+from pca_ops.fitting.fitter import Fitter, log_findings
+from pca_ops.linalg.lowrank import truncated_svd
+from pca_ops.linalg.rows import Array
 from pca_ops.pipeline.run import Run
 from pca_ops.result import Result
 from pca_ops.spec.job import FitOptions, Job, ModelChoice

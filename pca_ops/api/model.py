@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from pca_ops.api.frames import Frame
-from pca_ops.core.projection import Projection
-from pca_ops.core.rows import Array, Block
 from pca_ops.data.selection import Selection
 from pca_ops.data.source import Budget
 from pca_ops.errors import DataError, listed, missing_extra
+from pca_ops.linalg.rows import Array, Block
+from pca_ops.model.projection import Projection
 from pca_ops.spec.job import FitOptions
 
 

@@ -11,9 +11,9 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from pca_ops.core.kernel import KernelMap
-from pca_ops.core.projection import Projection
-from pca_ops.core.rows import Array
+from pca_ops.linalg.rows import Array
+from pca_ops.model.kernel import KernelMap
+from pca_ops.model.projection import Projection
 
 
 def to_estimator(model: Projection) -> Any:

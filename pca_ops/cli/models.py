@@ -13,7 +13,7 @@ from pca_ops.result import variance_table
 from pca_ops.spec.job import ModelChoice
 
 if TYPE_CHECKING:
-    from pca_ops.core.projection import Projection
+    from pca_ops.model.projection import Projection
     from pca_ops.store.versions import ModelStore
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ def show(model: str, number: str | None, version: str | None, as_json: bool) -> 
 @_json_flag
 def diff(model: str, old: str, new: str, as_json: bool) -> None:
     """Compare two versions, component by component."""
-    from pca_ops.core.align import compare
+    from pca_ops.fitting.align import compare
 
     first, second = load(model, old), load(model, new)
     changed = {

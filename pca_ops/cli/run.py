@@ -61,7 +61,7 @@ def run(job_file: str | None, as_json: bool, report: Path | None, **flags: Any) 
         options.pop(DAG_KEY, None)
     job = Job.parse(_overridden(options, flags))
 
-    from pca_ops.data.connections import Connections
+    from pca_ops.connectors.connections import Connections
     from pca_ops.pipeline.run import Run
 
     try:

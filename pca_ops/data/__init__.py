@@ -1,1 +1,1 @@
-"""Sources and sinks: from Parquet and databases to blocks of numbers, and back."""
+"""Rows in Arrow and in NumPy: choosing columns, making blocks of numbers, and laying out the output."""

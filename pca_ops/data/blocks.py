@@ -10,10 +10,10 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.core.rows import Array, Block
 from pca_ops.data.arrays import from_vector, to_matrix, to_vector
 from pca_ops.data.selection import Selection, check_width
 from pca_ops.errors import DataError, listed
+from pca_ops.linalg.rows import Array, Block
 from pca_ops.spec.values import PartitionValue, moment, partition_text
 
 # A source that can deliver its features as one list column, for speed, gives that column this name.

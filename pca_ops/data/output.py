@@ -11,12 +11,12 @@ from typing import Protocol, Self
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.core.monitor import Limits, Outliers
-from pca_ops.core.projection import Projection
-from pca_ops.core.rows import Block
 from pca_ops.data.arrays import from_rows, from_strings, from_vector, repeated
 from pca_ops.data.selection import Selection
 from pca_ops.errors import DataError, OptionError, listed
+from pca_ops.fitting.monitor import Limits, Outliers
+from pca_ops.linalg.rows import Block
+from pca_ops.model.projection import Projection
 from pca_ops.spec.job import Job
 from pca_ops.spec.values import PartitionValue
 

@@ -11,9 +11,9 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from pca_ops.core.projection import Projection
 from pca_ops.data.arrays import element_type, is_list, is_numeric
 from pca_ops.errors import DataError, OptionError, listed, suggestion
+from pca_ops.model.projection import Projection
 from pca_ops.spec.job import FitOptions
 from pca_ops.spec.values import PartitionValue
 

@@ -12,12 +12,12 @@ from typing import Protocol, Self
 
 import pyarrow as pa
 
-from pca_ops.core.fit import EXACT_UP_TO
-from pca_ops.core.rows import Array
 from pca_ops.data.arrays import plain_type
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
 from pca_ops.errors import DataError
+from pca_ops.fitting.fitter import EXACT_UP_TO
+from pca_ops.linalg.rows import Array
 from pca_ops.spec.job import FitOptions
 
 _BLOCK_BYTES = 10_000_000

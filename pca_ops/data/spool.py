@@ -11,8 +11,8 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.core.rows import Array
 from pca_ops.errors import StorageError
+from pca_ops.linalg.rows import Array
 
 
 class Spool:

@@ -9,11 +9,11 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from pca_ops.core.monitor import Outliers
-from pca_ops.core.rows import Rows, merge_optional
-from pca_ops.core.sample import Sample
 from pca_ops.data.output import Scorer, Sink
 from pca_ops.data.selection import Selection
+from pca_ops.fitting.monitor import Outliers
+from pca_ops.linalg.rows import Rows, merge_optional
+from pca_ops.linalg.sample import Sample
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from __future__ import annotations
 from contextlib import ExitStack, closing
 from functools import partial
 
-from pca_ops.data.connections import Connections
+from pca_ops.connectors.connections import Connections
+from pca_ops.connectors.overlap import refuse_overlaps
+from pca_ops.connectors.parquet.sink import ParquetSink
+from pca_ops.connectors.parquet.source import ParquetSource
+from pca_ops.connectors.sql.sink import TableSink
+from pca_ops.connectors.sql.source import SqlSource
 from pca_ops.data.output import Sink
-from pca_ops.data.overlap import refuse_overlaps
-from pca_ops.data.parquet.sink import ParquetSink
-from pca_ops.data.parquet.source import ParquetSource
 from pca_ops.data.selection import Selection
 from pca_ops.data.source import Budget, Source
-from pca_ops.data.sql.sink import TableSink
-from pca_ops.data.sql.source import SqlSource
 from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.threads import limited_to
 from pca_ops.errors import TargetError

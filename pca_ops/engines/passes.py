@@ -12,9 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from pca_ops.control import Control
-from pca_ops.core.monitor import Outliers
-from pca_ops.core.rows import Array, Block, T, merge_optional
-from pca_ops.core.sample import Sample
 from pca_ops.data.blocks import list_width, to_block
 from pca_ops.data.output import Scorer, Sink
 from pca_ops.data.selection import Selection
@@ -23,6 +20,9 @@ from pca_ops.data.spool import Spool
 from pca_ops.engines.base import Staged, Tally
 from pca_ops.engines.threads import in_order, merge_all
 from pca_ops.errors import DataError, PCAError
+from pca_ops.fitting.monitor import Outliers
+from pca_ops.linalg.rows import Array, Block, T, merge_optional
+from pca_ops.linalg.sample import Sample
 
 _SAMPLE_ROWS = 500
 _SAMPLE_VALUES = 1_000_000

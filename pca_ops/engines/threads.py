@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from pca_ops.core.rows import T, merge_optional
+from pca_ops.linalg.rows import T, merge_optional
 
 
 def in_order(tasks: Iterable[Callable[[], T]], workers: int, threads: int) -> Generator[T]:

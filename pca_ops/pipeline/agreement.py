@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pca_ops.core.projection import Projection
 from pca_ops.data.selection import Columns
 from pca_ops.errors import ModelError, listed
+from pca_ops.model.projection import Projection
 from pca_ops.spec.job import MODEL_OPTIONS, Job
 
 _WAY_OUT = "To refit with it, run once with mode='fit_transform'; to use the stored model, remove the option."

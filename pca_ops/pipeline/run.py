@@ -8,19 +8,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from pca_ops.connectors.connections import Connections
+from pca_ops.connectors.sql.text import TableName
 from pca_ops.control import log
-from pca_ops.core.align import SAME_MEANING, align
-from pca_ops.core.fit import Fitter, log_findings
-from pca_ops.core.monitor import calibrate
-from pca_ops.core.projection import Projection
-from pca_ops.core.rows import Array
-from pca_ops.data.connections import Connections
 from pca_ops.data.output import SCORE_COLUMNS, Layout, Scorer, Sink
 from pca_ops.data.selection import Columns
-from pca_ops.data.sql.text import TableName
 from pca_ops.engines.base import Engine, SourceRows
 from pca_ops.engines.local import LocalEngine
 from pca_ops.errors import DataError, DriftError, listed
+from pca_ops.fitting.align import SAME_MEANING, align
+from pca_ops.fitting.fitter import Fitter, log_findings
+from pca_ops.fitting.monitor import calibrate
+from pca_ops.linalg.rows import Array
+from pca_ops.model.projection import Projection
 from pca_ops.pipeline.agreement import check_features, check_options
 from pca_ops.pipeline.window import fit_window
 from pca_ops.result import Result

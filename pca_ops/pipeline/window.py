@@ -9,12 +9,12 @@ from functools import reduce
 import pyarrow as pa
 
 from pca_ops.control import log
-from pca_ops.core.fit import Fitter
-from pca_ops.core.monitor import calibrate_on_summaries
-from pca_ops.core.projection import Projection
-from pca_ops.core.summary import Summary
 from pca_ops.data.selection import Columns, Selection
 from pca_ops.errors import ModelError, listed
+from pca_ops.fitting.fitter import Fitter
+from pca_ops.fitting.monitor import calibrate_on_summaries
+from pca_ops.linalg.summary import Summary
+from pca_ops.model.projection import Projection
 from pca_ops.spec.job import Job
 from pca_ops.store.format import StoredSummary
 from pca_ops.store.summaries import SummaryStore

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pca_ops.core.align import SAME_MEANING
-from pca_ops.core.projection import Projection
-from pca_ops.core.rows import Array
+from pca_ops.fitting.align import SAME_MEANING
+from pca_ops.linalg.rows import Array
+from pca_ops.model.projection import Projection
 from pca_ops.report.summary import (
     MAX_COMPONENTS,
     MAX_LOADINGS,

@@ -8,11 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from pca_ops.connectors.sql.session import Session, Where
+from pca_ops.connectors.sql.sink import Connect
+from pca_ops.connectors.sql.text import TableName
 from pca_ops.data.arrays import repeated
 from pca_ops.data.output import VERSION_COLUMN
-from pca_ops.data.sql.session import Session, Where
-from pca_ops.data.sql.sink import Connect
-from pca_ops.data.sql.text import TableName
 from pca_ops.result import Location as PublicLocation
 from pca_ops.spec.locations import Location
 

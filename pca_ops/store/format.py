@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from pca_ops.core.kernel import KernelMap
-from pca_ops.core.projection import Projection
-from pca_ops.core.summary import Summary
 from pca_ops.errors import ModelError
+from pca_ops.linalg.summary import Summary
+from pca_ops.model.kernel import KernelMap
+from pca_ops.model.projection import Projection
 
 FORMAT_VERSION = 1
 _MODEL_VALUES = (

@@ -10,8 +10,8 @@ from typing import Protocol
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pca_ops.data.place import Place
-from pca_ops.data.staging import put
+from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.staging import put
 from pca_ops.errors import ModelError, StorageError
 from pca_ops.result import Location as PublicLocation
 from pca_ops.spec.locations import Location

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 
-from pca_ops.data.parquet.listing import hive_path, hive_values, natural_order
+from pca_ops.connectors.parquet.listing import hive_path, hive_values, natural_order
 from pca_ops.spec.spellings import refuse_other_spellings
 from pca_ops.spec.values import PartitionValue, moment, partition_text
 from pca_ops.store.format import StoredSummary, decode_summary, encode_summary

@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Literal, Self
 
+from pca_ops.connectors.connections import Connections
 from pca_ops.control import Control
-from pca_ops.core.projection import Projection
-from pca_ops.core.rows import T
-from pca_ops.data.connections import Connections
 from pca_ops.data.output import SIDE_TABLES
 from pca_ops.errors import ModelError, listed
+from pca_ops.linalg.rows import T
+from pca_ops.model.projection import Projection
 from pca_ops.spec.locations import Location
 from pca_ops.store.format import decode_model, encode_model
 from pca_ops.store.shelf import FolderShelf, Shelf

@@ -201,7 +201,7 @@ def test_sqlites_own_quotes_booleans_and_integers(job, database, tmp_path):
 
 
 def test_a_retry_completes_a_version_in_the_database_that_it_reads(job, database, monkeypatch):
-    monkeypatch.setattr("pca_ops.data.sql.generic._LOCK_SECONDS", 2)
+    monkeypatch.setattr("pca_ops.connectors.sql.generic._LOCK_SECONDS", 2)
     database.write("features", features(50_000))
     job |= {"model": database.store("model"), "memory": "16MB"}
     pca_ops.run(**job, mode="fit")

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 import pca_ops
 from pca_ops import DataError
-from pca_ops.data.sql.postgres import PostgresSession
+from pca_ops.connectors.sql.postgres import PostgresSession
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
 
 ROWS = features(60_000)

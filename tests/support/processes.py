@@ -9,7 +9,14 @@ import pca_ops
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["pca_ops.api.functions", "pca_ops.data.sql.postgres", "pca_ops.data.sql.generic", "pandas", "pymysql", "s3fs"]
+    [
+        "pca_ops.api.functions",
+        "pca_ops.connectors.sql.postgres",
+        "pca_ops.connectors.sql.generic",
+        "pandas",
+        "pymysql",
+        "s3fs",
+    ]
 )
 
 

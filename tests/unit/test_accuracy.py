@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import pca_ops
-from pca_ops.core.fit import Fitter
-from pca_ops.core.rows import Block
+from pca_ops.fitting.fitter import Fitter
+from pca_ops.linalg.rows import Block
 from pca_ops.spec.job import FitOptions
 from tests.support.oracles import assert_promise, assert_same_up_to_sign, lapack
 

@@ -202,7 +202,7 @@ def test_paths_that_hold_no_parquet(job, tmp_path):
 
 
 def test_the_limit_on_files(job, folder, monkeypatch):
-    monkeypatch.setattr("pca_ops.data.parquet.listing.MAX_FILES", 1)
+    monkeypatch.setattr("pca_ops.connectors.parquet.listing.MAX_FILES", 1)
     folder({"a.parquet": features(), "b.parquet": features()})
     with pytest.raises(DataError, match="holds 2 files, and the limit is 1"):
         pca_ops.run(**job)

@@ -13,8 +13,8 @@ from pydantic import ValidationError
 
 from pca_ops import DriftError, OptionError
 from pca_ops.cli import commands
+from pca_ops.connectors.connections import Connections
 from pca_ops.control import Control
-from pca_ops.data.connections import Connections
 from pca_ops.pipeline.run import Run
 from pca_ops.report import build, page
 from pca_ops.report.summary import Summary

@@ -10,7 +10,7 @@ from pca_ops.errors import missing_extra
 if TYPE_CHECKING:
     from contextlib import ExitStack
 
-    from pca_ops.data.connections import Connections
+    from pca_ops.connectors.connections import Connections
     from pca_ops.engines.base import Engine
     from pca_ops.spec.job import Job
     from pca_ops.spec.locations import Location

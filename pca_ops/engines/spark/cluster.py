@@ -12,7 +12,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql.types import StructType
 
-from pca_ops.data.connections import Connections
+from pca_ops.connectors.connections import Connections
 from pca_ops.engines.spark.session import open_session
 from pca_ops.engines.spark.shipping import code_archive
 from pca_ops.engines.spark.tasks import (

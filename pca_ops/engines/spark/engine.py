@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 
-from pca_ops.data.connections import Connections
+from pca_ops.connectors.connections import Connections
+from pca_ops.connectors.parquet.sink import ParquetSink
+from pca_ops.connectors.parquet.source import ParquetSource
 from pca_ops.data.output import Sink
-from pca_ops.data.parquet.sink import ParquetSink
-from pca_ops.data.parquet.source import ParquetSource
 from pca_ops.data.selection import Selection
 from pca_ops.data.source import Budget
 from pca_ops.engines.spark.catalog import Table, spark_type

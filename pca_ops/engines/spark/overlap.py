@@ -6,8 +6,8 @@ import os
 import re
 from urllib.parse import unquote
 
-from pca_ops.data.connections import Connections
-from pca_ops.data.overlap import refuse_overlaps
+from pca_ops.connectors.connections import Connections
+from pca_ops.connectors.overlap import refuse_overlaps
 from pca_ops.engines.spark.catalog import Table
 from pca_ops.errors import TargetError
 from pca_ops.spec.job import Job

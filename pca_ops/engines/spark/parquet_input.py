@@ -8,12 +8,12 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.core.fit import EXACT_UP_TO
-from pca_ops.data.parquet.source import ParquetSource
+from pca_ops.connectors.parquet.source import ParquetSource
 from pca_ops.data.selection import Selection
 from pca_ops.engines.spark.cluster import Cluster
 from pca_ops.engines.spark.rows import Feed
 from pca_ops.engines.spark.tasks import Batches
+from pca_ops.fitting.fitter import EXACT_UP_TO
 
 _SPLIT_BYTES = 128_000_000
 _SPLIT_GROWTH = 8

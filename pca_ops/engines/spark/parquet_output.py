@@ -13,13 +13,11 @@ from functools import partial
 
 import pyarrow as pa
 
+from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.parquet.file import opened
+from pca_ops.connectors.parquet.sink import ParquetSink, RowWriter
 from pca_ops.control import log
-from pca_ops.core.monitor import Outliers
-from pca_ops.core.rows import merge_optional
 from pca_ops.data.output import Layout, Scorer
-from pca_ops.data.parquet.file import opened
-from pca_ops.data.parquet.sink import ParquetSink, RowWriter
-from pca_ops.data.place import Place
 from pca_ops.engines.base import Staged
 from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.spark.cluster import Cluster
@@ -27,6 +25,8 @@ from pca_ops.engines.spark.leftovers import is_abandoned, staging_name
 from pca_ops.engines.spark.rows import SparkRows
 from pca_ops.engines.spark.tasks import Batches
 from pca_ops.errors import StorageError, TargetError
+from pca_ops.fitting.monitor import Outliers
+from pca_ops.linalg.rows import merge_optional
 
 _MARKER = "driver.staged"
 _COPIES_AT_ONCE = 16

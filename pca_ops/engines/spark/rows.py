@@ -10,7 +10,6 @@ from typing import Any, Protocol, cast
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from pca_ops.core.rows import Block, T
 from pca_ops.data.output import Scorer, Sink
 from pca_ops.data.selection import Selection
 from pca_ops.data.source import Budget
@@ -19,6 +18,7 @@ from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.spark.cluster import Cluster
 from pca_ops.engines.spark.tasks import REPORT_COLUMNS, Merge, Reader, Report, Task
 from pca_ops.errors import DataError, StorageError
+from pca_ops.linalg.rows import Block, T
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import cast
 from pyspark.errors import PySparkException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
-from pca_ops.data.connections import Connections
+from pca_ops.connectors.connections import Connections
 from pca_ops.errors import OptionError, StorageError, listed, missing_extra
 from pca_ops.spec.engine import Engine
 

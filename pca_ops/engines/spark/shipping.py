@@ -19,11 +19,11 @@ from fsspec.asyn import sync
 from pyspark.cloudpickle import Pickler
 
 from pca_ops.control import Control
-from pca_ops.core.rows import T
+from pca_ops.linalg.rows import T
 from pca_ops.spec.locations import Location
 
 _PACKAGE = Path(__file__).parents[2]
-_SHIPPED = ("*.py", "core/*.py", "data/**/*.py", "engines/**/*.py", "spec/*.py")
+_SHIPPED = ("connectors", "data", "engines", "fitting", "linalg", "model", "spec")
 
 
 @cache
@@ -31,7 +31,8 @@ def code_archive() -> str:
     """A zip that lasts as long as the process, since an executor that joins later fetches it from the driver."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        for file in sorted(file for pattern in _SHIPPED for file in _PACKAGE.glob(pattern)):
+        patterns = ["*.py", *(f"{package}/**/*.py" for package in _SHIPPED)]
+        for file in sorted(file for pattern in patterns for file in _PACKAGE.glob(pattern)):
             entry = zipfile.ZipInfo(file.relative_to(_PACKAGE.parent).as_posix())
             archive.writestr(entry, file.read_bytes(), zipfile.ZIP_DEFLATED)
     folder = tempfile.mkdtemp(prefix="pca-spark-")

@@ -14,8 +14,6 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import BinaryType, LongType, StructField, StructType
 
 from pca_ops.control import log
-from pca_ops.core.monitor import Outliers
-from pca_ops.core.rows import merge_optional
 from pca_ops.data.arrays import is_list
 from pca_ops.data.output import VERSION_COLUMN, Layout, Scorer, Writer, cast_exactly, differences
 from pca_ops.engines.base import Staged
@@ -26,6 +24,8 @@ from pca_ops.engines.spark.rows import SparkRows
 from pca_ops.engines.spark.table_partition import TablePartition
 from pca_ops.engines.spark.tasks import INDEX, REPORT, Task, with_no_report
 from pca_ops.errors import OptionError, TargetError, listed
+from pca_ops.fitting.monitor import Outliers
+from pca_ops.linalg.rows import merge_optional
 from pca_ops.spec.values import PartitionValue
 
 _OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode"

@@ -15,7 +15,6 @@ import pyarrow as pa
 from pyspark import TaskContext
 
 from pca_ops.control import Control
-from pca_ops.core.rows import merge_optional
 from pca_ops.data.arrays import from_vector
 from pca_ops.data.selection import Selection
 from pca_ops.data.source import Budget, Source
@@ -24,6 +23,7 @@ from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.spark.shipping import Parcel
 from pca_ops.engines.threads import limited_to
 from pca_ops.errors import PCAError, StorageError
+from pca_ops.linalg.rows import merge_optional
 
 # A task yields any output rows, then one last row in which only these two columns are not null.
 INDEX, REPORT = "pca_ops_index", "pca_ops_report"

@@ -1,0 +1,1 @@
+"""Sources and targets, and the registry that maps a location to them."""

@@ -1,0 +1,81 @@
+"""From a location to a file system or a database session. The operator extends this with Airflow's connections."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from fsspec import AbstractFileSystem
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.sql.session import Session
+from pca_ops.control import Control
+from pca_ops.errors import DataError, OptionError, missing_extra
+from pca_ops.spec.locations import Location
+
+
+class Connections:
+    def __init__(self, control: Control) -> None:
+        self.control = control
+
+    def place(self, location: Location) -> Place:
+        path = location.path or ""
+        if not re.match(r"\w+://", path) or path.startswith("file://"):
+            fs = LocalFileSystem()
+        else:
+            try:
+                fs = self.filesystem(location)
+            except (ImportError, ValueError) as error:
+                if path.startswith("s3") and isinstance(error, ImportError):
+                    raise missing_extra("S3", "s3") from None
+                raise OptionError(f"Cannot open {location}: {error}") from None
+            fs.dircache.use_listings_cache = False  # A cached listing would hide other runs' writes.
+        return Place(fs, fs._strip_protocol(path).rstrip("/") or "/")
+
+    def filesystem(self, location: Location) -> AbstractFileSystem:
+        if location.conn_id:
+            raise _needs_airflow(location.conn_id, "'storage_options'")
+        return url_to_fs(location.path, skip_instance_cache=True, **location.storage_options)[0]
+
+    def session(self, location: Location, must_exist: bool = False) -> Session:
+        """A new connection. `must_exist` stops SQLite from creating an empty database at a mistyped path."""
+        import sqlalchemy as sa
+
+        if location.conn_id:
+            raise _needs_airflow(location.conn_id, "'url'")
+        try:
+            url = sa.make_url(location.url or "")
+        except (sa.exc.ArgumentError, ValueError):
+            raise OptionError("Cannot read the database URL. Write dialect://user:password@host/database.") from None
+        if "@" in (url.host or ""):
+            raise OptionError("The database URL's password holds an @. Write it as %40.")
+        if url.get_backend_name() in ("postgresql", "postgres"):
+            from pca_ops.connectors.sql.postgres import PostgresSession, conninfo
+
+            login = {"user": url.username, "password": url.password}
+            settings = {"host": url.host, "port": url.port, "dbname": url.database, **login, **url.query}
+            return PostgresSession(conninfo(settings), str(location), self.control)
+
+        from pca_ops.connectors.sql.generic import GenericSession
+
+        if url.get_backend_name() == "sqlite":
+            self.check_sqlite_file(url.database or "", must_exist)
+        return GenericSession(url, str(location), self.control)
+
+    def check_sqlite_file(self, path: str, must_exist: bool) -> None:
+        path = path.removeprefix("file:").partition("?")[0]
+        if path in ("", ":memory:"):
+            raise OptionError("An in-memory SQLite database ends with its connection. Give a file's path.")
+        if not os.path.exists(path if must_exist else os.path.dirname(os.path.abspath(path))):
+            what = "The SQLite database" if must_exist else "The folder of the SQLite database"
+            raise DataError(f"{what} {os.path.abspath(path)} does not exist. An absolute path is sqlite:////path.")
+
+    def spark_remote(self, conn_id: str) -> str:
+        """The sc:// URL of a Spark Connect connection."""
+        raise _needs_airflow(conn_id, "'remote'")
+
+
+def _needs_airflow(conn_id: str, instead: str) -> OptionError:
+    return OptionError(f"'conn_id' ({conn_id}) works only in the Airflow operator. Here, give {instead}.")

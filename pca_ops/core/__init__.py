@@ -1,1 +1,0 @@
-"""The mathematics: NumPy and SciPy, with no I/O."""

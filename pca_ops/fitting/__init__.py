@@ -1,0 +1,1 @@
+"""From rows or summaries to a model: routes, alignment and monitoring."""

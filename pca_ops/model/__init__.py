@@ -1,0 +1,1 @@
+"""What a model is: its features, its steps, and the version that holds them."""

@@ -1,0 +1,71 @@
+"""Kernel PCA's feature map: a row becomes its similarity to each of some sampled rows (Nyström's method)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pca_ops.linalg.rows import Array
+from pca_ops.linalg.solvers import ROUNDOFF
+
+
+@dataclass(frozen=True)
+class KernelMap:
+    type: str
+    gamma: float
+    degree: int
+    coef0: float
+    shift: Array  # Rows are standardised as (row - shift) / scale.
+    scale: Array
+    landmarks: Array  # (landmarks, features): rows of the training data, as they were read
+
+    def slices(self, rows: int, size: int) -> Iterator[slice]:
+        """Row ranges whose similarities take about this many bytes."""
+        step = max(1, size // (8 * len(self.landmarks)))
+        return (slice(start, start + step) for start in range(0, max(rows, 1), step))
+
+    def similarities(self, values: Array) -> Array:
+        """(rows, landmarks)."""
+        points = self._prepared(values)
+        if self.type == "rbf":
+            # Two more columns make one product give -gamma * |point - anchor|².
+            lengths = np.einsum("ij,ij->i", points, points)
+            exponents = np.column_stack([points, lengths, np.ones(len(points))]) @ self._rbf_terms
+            return np.asarray(np.exp(exponents, out=exponents))
+        result: Array = points @ self._anchors.T
+        if self.type == "poly":
+            base = result * self.gamma + self.coef0
+            result = base.copy()
+            for _ in range(self.degree - 1):  # Several times faster than a general power.
+                result *= base
+        return result
+
+    def basis(self) -> Array:
+        """(landmarks, rank): turns similarities into orthonormal coordinates in the landmarks' span."""
+        gram = self.similarities(self.landmarks)
+        noise = len(gram) * ROUNDOFF * np.abs(gram).max()
+        gram -= gram.mean(axis=0)
+        gram -= gram.mean(axis=1, keepdims=True)
+        values, vectors = np.linalg.eigh(gram)
+        kept = values > max(noise, 1e-10 * values[-1])
+        vectors = vectors[:, kept]
+        return np.asarray((vectors - vectors.mean(axis=0)) / np.sqrt(values[kept]))
+
+    @cached_property
+    def _anchors(self) -> Array:
+        return self._prepared(self.landmarks)
+
+    @cached_property
+    def _rbf_terms(self) -> Array:
+        anchors = self._anchors.T * self.gamma
+        return np.vstack([2 * anchors, np.full(len(self.landmarks), -self.gamma), -(anchors * self._anchors.T).sum(0)])
+
+    def _prepared(self, values: Array) -> Array:
+        points = (values - self.shift) / self.scale
+        if self.type == "cosine":
+            lengths = np.linalg.norm(points, axis=1, keepdims=True)
+            points /= np.where(lengths > 0, lengths, 1)
+        return np.asarray(points)
