@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pca_ops.api.model import Model
     from pca_ops.result import Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CancelledError",
     "DataError",
