@@ -2,11 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
+COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --all-extras --group dev pyproject.toml
+EXTRAS := postgres,mysql,s3,azure,gcs,sklearn
 OLDEST := .venv-oldest
+OLDEST_PYTHON ?= 3.12
 OPERATOR_TESTS := $(addprefix tests/e2e/test_,$(addsuffix .py,operator assets lineage masking job_dags plugin))
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-oldest schema lint bench faults spark-faults bench-spark pins install-all
+.PHONY: help demo test test-oldest schema lint bench faults spark-faults bench-spark pins pins-oldest install-all
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' Makefile
@@ -17,8 +20,8 @@ demo: $(VENV)/.base ## Run an example DAG through Airflow
 test: $(VENV)/.dev ## Run the tests; those whose server is not installed skip, and say how to install it
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
-test-oldest: $(OLDEST)/.ready ## Run the operator's tests on the oldest supported Airflow
-	$(OLDEST)/bin/pytest -n 2 --dist loadfile $(OPERATOR_TESTS) $(ARGS)
+test-oldest: $(OLDEST)/.ready ## Run the unit, contract and operator tests on the oldest Airflow and its libraries
+	$(OLDEST)/bin/pytest -n 2 --dist loadgroup tests/unit tests/contract $(OPERATOR_TESTS) $(ARGS)
 
 schema: $(VENV)/.base ## Regenerate the JSON Schema of job files from the spec
 	$(BIN)/pca-ops schema > docs/job.schema.json
@@ -45,21 +48,23 @@ install-all: $(VENV)/.dev ## Add Spark and Airflow's MySQL provider, which need 
 	$(INSTALL) --editable ".[spark]" --group system
 
 pins: $(BIN)/uv ## Pin the newest versions that pyproject.toml allows
-	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
-		--all-extras --group dev --group system pyproject.toml -o constraints.txt
-	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
-		--extra postgres --extra sklearn --group oldest pyproject.toml -o .ci/constraints-oldest.txt
+	$(COMPILE) --upgrade --universal --python-version 3.11 --group system -o constraints.txt
+
+# uv keeps each version that the output file already has, wherever that version fits.
+pins-oldest: $(BIN)/uv ## Pin the versions of Airflow's official constraints, in the file that FROM names
+	$(if $(FROM),cat $(FROM) > .ci/constraints-oldest.txt)
+	$(COMPILE) --python-version 3.12 --group oldest -o .ci/constraints-oldest.txt
 
 $(BIN)/uv:
 	@echo "Setting up $(VENV)"
 	@$(PYTHON) -m venv $(VENV)
 	@$(BIN)/pip install --quiet --disable-pip-version-check uv==0.14.0
 
-# That Airflow needs older libraries than constraints.txt pins, so it has pins of its own.
+# Managed services force Airflow's official constraints, which are older than constraints.txt, and for Python 3.12.
 $(OLDEST)/.ready: $(BIN)/uv pyproject.toml .ci/constraints-oldest.txt
-	@$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
+	@$(BIN)/uv venv --quiet --clear --python $(OLDEST_PYTHON) $(OLDEST)
 	@$(BIN)/uv pip install --quiet --compile-bytecode --python $(OLDEST)/bin/python \
-		--constraints .ci/constraints-oldest.txt --editable ".[postgres,sklearn]" --group oldest
+		--constraints .ci/constraints-oldest.txt --editable ".[$(EXTRAS)]" --group dev --group oldest
 	@touch $@
 
 $(VENV)/.base: $(BIN)/uv pyproject.toml constraints.txt
@@ -67,5 +72,5 @@ $(VENV)/.base: $(BIN)/uv pyproject.toml constraints.txt
 	@touch $@
 
 $(VENV)/.dev: $(BIN)/uv pyproject.toml constraints.txt
-	@$(INSTALL) --editable ".[postgres,mysql,s3,azure,gcs,sklearn]" --group dev
+	@$(INSTALL) --editable ".[$(EXTRAS)]" --group dev
 	@touch $@
