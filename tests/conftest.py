@@ -5,21 +5,23 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import servers
+from tests.support import servers, stores
 from tests.support.backends import Database, Files
 
 # Set before Airflow is imported, and inherited by every process that a test starts.
 _home = tempfile.TemporaryDirectory(prefix="pca-airflow-")
-for name in [name for name in os.environ if name.startswith(("AIRFLOW", "AWS_"))]:
+for name in [name for name in os.environ if name.startswith(("AIRFLOW", "AWS_", "AZURE_", "GOOGLE_"))]:
     del os.environ[name]
 os.environ.update(
     AIRFLOW_HOME=_home.name,
     AIRFLOW__CORE__LOAD_EXAMPLES="False",
     AWS_EC2_METADATA_DISABLED="true",
     AWS_DEFAULT_REGION="us-east-1",
+    GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # It asks for a bucket's layout by gRPC, which the emulator lacks.
 )
 
 pytest_plugins = ["tests.support.airflow"]
+OBJECT_STORES = ["s3", "azure", "gcs"]
 BACKENDS = ["local", "s3", "sqlite", "postgres", "mariadb"]
 
 
@@ -48,6 +50,18 @@ def s3_options():
         yield options
 
 
+@pytest.fixture(scope="session")
+def azure_options():
+    with stores.azure_server() as options:
+        yield options
+
+
+@pytest.fixture(scope="session")
+def gcs_options():
+    with stores.gcs_server() as options:
+        yield options
+
+
 @pytest.fixture
 def local(tmp_path):
     return Files(tmp_path)
@@ -55,9 +69,27 @@ def local(tmp_path):
 
 @pytest.fixture
 def s3(s3_options):
-    files = Files(f"s3://test-{uuid.uuid4().hex[:12]}", s3_options)
-    files.fs.mkdir(files.base)
-    return files
+    return stores.Bucket(f"s3://test-{uuid.uuid4().hex[:12]}", s3_options)
+
+
+@pytest.fixture
+def azure(azure_options):
+    return stores.Bucket(f"abfs://test-{uuid.uuid4().hex[:12]}", azure_options)
+
+
+@pytest.fixture
+def gcs(gcs_options):
+    return stores.Bucket(f"gs://test-{uuid.uuid4().hex[:12]}", gcs_options)
+
+
+@pytest.fixture(params=OBJECT_STORES)
+def bucket(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["local", *OBJECT_STORES])
+def files(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture

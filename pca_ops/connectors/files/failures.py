@@ -64,7 +64,7 @@ def translating(path: Place, problem: str, refusal: type[PCAError]) -> Iterator[
         cause = " ".join(str(error).split()) or type(error).__name__
         if type(error) in (TypeError, ValueError) or type(error).__name__ in _WRONG_OPTIONS:
             raise OptionError(f"{problem}: {cause}. Check its credentials and 'storage_options'.") from None
-        if _is_lasting(error):
+        if is_lasting(error):
             raise refusal(f"{problem}: {cause}. Check the path, and this run's access to it.") from None
         raise StorageError(f"{problem}: {cause}") from None
 
@@ -85,7 +85,8 @@ def response_of(error: BaseException | None) -> tuple[int | None, str | None]:
     return None, None
 
 
-def _is_lasting(error: Exception) -> bool:
+def is_lasting(error: Exception) -> bool:
+    """Whether a retry would meet the same error."""
     status, code = response_of(error)
     if status:
         return code in _LASTING_CODES or (status in _LASTING_STATUSES and code not in _PASSING_CODES)
