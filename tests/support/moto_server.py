@@ -1,6 +1,6 @@
 """moto's S3, one request at a time. S3's writes are atomic, and those of moto's threaded server are not.
 
-It adds If-Match for the completion of an upload in parts, which S3 has and moto lacks.
+For uploads in parts it adds what S3 has and moto lacks: If-Match on completion, and NoSuchUpload after an abort.
 """
 
 import io
@@ -14,21 +14,30 @@ from werkzeug.wrappers import Request, Response
 moto, lock = DomainDispatcherApplication(create_backend_app), threading.Lock()
 
 
-def unmet_condition(environ):
-    if environ["REQUEST_METHOD"] != "POST" or "HTTP_IF_MATCH" not in environ:
+def refusal(environ):
+    method, query = environ["REQUEST_METHOD"], Request(environ).args
+    if method not in ("PUT", "POST") or "uploadId" not in query:
         return None
-    head = {"REQUEST_METHOD": "HEAD", "QUERY_STRING": "", "CONTENT_LENGTH": "0", "wsgi.input": io.BytesIO()}
-    head["RAW_URI"] = head["REQUEST_URI"] = environ["RAW_URI"].partition("?")[0]
-    if Response.from_app(moto, environ | head, buffered=True).status_code == 200:
-        return None
-    return Response("<Error><Code>PreconditionFailed</Code></Error>", 412)
+    if ask(environ, "GET", f"uploadId={query['uploadId']}") == 404:
+        return Response("<Error><Code>NoSuchUpload</Code></Error>", 404)
+    if "HTTP_IF_MATCH" in environ and ask(environ, "HEAD", "") != 200:
+        return Response("<Error><Code>PreconditionFailed</Code></Error>", 412)
+    return None
+
+
+def ask(environ, method, query):
+    """The status of another request for the same object."""
+    uri = f"{environ['RAW_URI'].partition('?')[0]}?{query}".rstrip("?")
+    changes = {"REQUEST_METHOD": method, "QUERY_STRING": query, "RAW_URI": uri, "REQUEST_URI": uri}
+    changes |= {"CONTENT_LENGTH": "0", "HTTP_CONTENT_ENCODING": "", "wsgi.input": io.BytesIO()}
+    return Response.from_app(moto, environ | changes, buffered=True).status_code
 
 
 def application(environ, start_response):
     # Reading the body first drops a request whose sender was killed midway, as S3 does.
     environ["wsgi.input"] = io.BytesIO(Request(environ).get_data())
     with lock:
-        response = unmet_condition(environ) or Response.from_app(moto, environ, buffered=True)
+        response = refusal(environ) or Response.from_app(moto, environ, buffered=True)
     response.automatically_set_content_length = False
     return response(environ, start_response)
 
