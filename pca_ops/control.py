@@ -6,13 +6,14 @@ import contextvars
 import logging
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 from urllib.parse import quote, quote_plus
 
-from pca_ops.errors import CancelledError, PCAError, StorageError
+from pca_ops.errors import CancelledError, InternalError, PCAError, StorageError
 
 log = logging.getLogger("pca_ops")
 T = TypeVar("T")
@@ -116,8 +117,13 @@ class Control:
 
     def _presentable(self, error: Exception) -> PCAError:
         """The error without its chain of causes, whose texts can hold a password."""
-        if not isinstance(error, PCAError):
+        if isinstance(error, OSError | MemoryError):
             error = StorageError(f"{type(error).__name__}: {error}").with_traceback(error.__traceback__)
+        elif not isinstance(error, PCAError):
+            error = InternalError(
+                f"Internal error: {type(error).__name__}: {error}. This is a fault in airflow-provider-pca, which "
+                f"another try would not mend. Please report it.\n{''.join(traceback.format_exception(error))}"
+            )
         error.args = (self.scrub(str(error)),)
         error.__cause__ = error.__context__ = None
         return error

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pca_ops.result import Result
+    from pca_ops.pipeline.outcome import Outcome
 
 
 class PCAError(Exception):
@@ -43,12 +43,17 @@ class CancelledError(PCAError):
     retryable = True
 
 
-class DriftError(PCAError):
-    """Too many rows were outliers under `on_drift="fail"`. `result` holds the run's figures."""
+class InternalError(PCAError):
+    """A fault in this package. Its message holds the traceback, less secrets."""
 
-    def __init__(self, message: str, result: Result | None = None) -> None:
+
+class DriftError(PCAError):
+    """The rows had drifted under `on_drift="fail"`. `result` holds the run's figures."""
+
+    def __init__(self, message: str, outcome: Outcome | None = None) -> None:
         super().__init__(message)
-        self.result = result
+        self.outcome = outcome
+        self.result = outcome.result if outcome else None
 
 
 def listed(names: Sequence[object], most: int = 8) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from itertools import accumulate
 from typing import Any
 
-Location = str | dict[str, Any]
+PublicLocation = str | dict[str, Any]
 _OMITTED_WHEN_ABSENT = {"partition", "alignment", "drift", "window"}
 
 
@@ -14,10 +14,11 @@ _OMITTED_WHEN_ABSENT = {"partition", "alignment", "drift", "window"}
 class Result:
     """A run's figures and output locations: small, finite, and free of rows and secrets."""
 
-    model: Location
+    model: PublicLocation
     model_version: int | None = None
     fitted: bool = False
     skipped: bool = False
+    refused: bool = False
     solver: str | None = None
     rows_read: int = 0
     rows_written: int = 0
@@ -29,14 +30,15 @@ class Result:
     singular_values: list[float] = field(default_factory=list)
     total_variance: float | None = None
     reconstruction_error: float | None = None
-    target: Location | None = None
-    variance: Location | None = None
-    loadings: Location | None = None
+    target: PublicLocation | None = None
+    variance: PublicLocation | None = None
+    loadings: PublicLocation | None = None
     seconds: float = 0.0
     partition: dict[str, Any] | None = None
     alignment: dict[str, Any] | None = None
     drift: dict[str, Any] | None = None
     window: dict[str, Any] | None = None
+    values_filled: dict[str, int] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON values."""

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from pca_ops.airflow.operator import PCAOperator
-    from pca_ops.pipeline.run import Run
+    from pca_ops.pipeline.outcome import Outcome
     from pca_ops.spec.locations import Location
     from pca_ops.spec.mappings import ModelLike, TargetLike
 
@@ -39,16 +39,16 @@ def model_alias(dag_id: str, task_id: str) -> AssetAlias:
 
 def asset_of(location: TargetLike | ModelLike) -> Asset:
     """The asset of a target or a model, whichever task writes it."""
-    from pca_ops.spec.locations import Location
+    from pca_ops.spec.locations import parse_location
 
-    return Asset(_uri(Location.parse({"path": location} if isinstance(location, str) else location)))
+    return Asset(_uri(parse_location(location)))
 
 
 def missing_aliases(outlets: Iterable[Any], dag_id: str, task_id: str) -> list[AssetAlias]:
     return [alias for alias in (target_alias(dag_id, task_id), model_alias(dag_id, task_id)) if alias not in outlets]
 
 
-def announce(task: PCAOperator, run: Run, context: Context) -> None:
+def announce(task: PCAOperator, run: Outcome, context: Context) -> None:
     """Record the events. Airflow sends them only if the task then succeeds."""
     if (events := context.get("outlet_events")) is None:
         return
@@ -73,16 +73,16 @@ def announce(task: PCAOperator, run: Run, context: Context) -> None:
             events[alias].add(asset, extra)
 
 
-def _fitted(run: Run, context: Context) -> bool:
+def _fitted(run: Outcome, context: Context) -> bool:
     """A retry reuses the version that a failed try stored, and that nobody has yet heard of."""
-    if context["ti"].try_number == 1 or run.job.mode != "auto" or not run.model:
+    if context["ti"].try_number == 1 or run.job.mode != "auto" or not run.version:
         return run.result.fitted
-    return run.result.fitted or (run.model.as_of == run.job.as_of and not run.model.alignment)
+    return run.result.fitted or (run.version.as_of == run.job.as_of and not run.version.alignment)
 
 
 def path_uri(path: str) -> str:
     """Absolute, and without a password or a query."""
-    from pca_ops.spec.locations import without_secrets
+    from pca_ops.spec.secrets import without_secrets
 
     scheme, separator, rest = path.partition("://")
     if separator and scheme != "file":
@@ -91,12 +91,15 @@ def path_uri(path: str) -> str:
 
 
 def _uri(location: Location) -> str:
-    from pca_ops.spec.locations import without_secrets
+    from pca_ops.spec.locations import DatabaseLocation, PathLocation, StoreLocation
+    from pca_ops.spec.secrets import without_secrets
 
-    if location.path:
+    if isinstance(location, PathLocation):
         return path_uri(location.path)
-    database = quote(location.conn_id or "spark", safe="")
-    if location.url:
+    database = quote(getattr(location, "conn_id", None) or "spark", safe="")
+    if isinstance(location, DatabaseLocation) and location.url:
         url = urlsplit(without_secrets(location.url))
         database = (url.netloc.rpartition("@")[2] or url.scheme.partition("+")[0]) + "/" + quote(url.path.strip("/"))
-    return f"{'table' if location.table else 'model'}://{database}/{quote(location.table or location.name or '')}"
+    if isinstance(location, StoreLocation):
+        return f"model://{database}/{quote(location.name)}"
+    return f"table://{database}/{quote(getattr(location, 'table', ''))}"

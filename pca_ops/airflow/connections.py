@@ -15,7 +15,7 @@ from pca_ops.connectors.connections import Connections
 from pca_ops.connectors.sql.session import Session
 from pca_ops.control import Control, spellings
 from pca_ops.errors import DataError, OptionError, StorageError
-from pca_ops.spec.locations import Location
+from pca_ops.spec.locations import DatabaseLocation, PathLocation
 
 
 class AirflowConnections(Connections):
@@ -27,7 +27,7 @@ class AirflowConnections(Connections):
         for connection in self._connections.values():
             self._hide(connection.password)
 
-    def filesystem(self, location: Location) -> AbstractFileSystem:
+    def filesystem(self, location: PathLocation) -> AbstractFileSystem:
         if not location.conn_id:
             return super().filesystem(location)
         scheme = str(location.path).partition("://")[0]
@@ -36,7 +36,7 @@ class AirflowConnections(Connections):
             self._filesystems[key] = get_fs(scheme, location.conn_id, location.storage_options)
         return self._filesystems[key]
 
-    def session(self, location: Location, must_exist: bool = False) -> Session:
+    def session(self, location: DatabaseLocation, must_exist: bool = False) -> Session:
         if not location.conn_id:
             return super().session(location, must_exist)
         hook = self._hook(location.conn_id, "get_sqlalchemy_engine", "a database")
@@ -72,7 +72,7 @@ class AirflowConnections(Connections):
             raise OptionError(f"Connection {conn_id!r} is of type {connection.conn_type}, not {kind}.")
         return hook
 
-    def _libpq_settings(self, hook: Any, location: Location) -> str:
+    def _libpq_settings(self, hook: Any, location: DatabaseLocation) -> str:
         """Those of a connection that the hook has just made: with its extras, and a fresh token if it uses one."""
         from pca_ops.connectors.sql.postgres import conninfo, is_wrong_login
 

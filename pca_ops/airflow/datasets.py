@@ -14,7 +14,14 @@ from airflow.sdk import BaseHook
 from pca_ops.airflow.assets import path_uri
 from pca_ops.connectors.sql.text import TableName
 from pca_ops.control import log
-from pca_ops.spec.locations import Location
+from pca_ops.spec.locations import (
+    DatabaseLocation,
+    Location,
+    PathLocation,
+    QueryLocation,
+    StoreLocation,
+    TargetLocation,
+)
 
 DatasetName = tuple[str, str]  # namespace, name
 ColumnName = tuple[str, str, str]  # namespace, name, column
@@ -54,17 +61,19 @@ class _Database:
         return self.namespace.startswith(f"{scheme}:")
 
 
-def dataset_name(location: Location) -> DatasetName:
-    if location.path:
+def dataset_name(location: TargetLocation | StoreLocation) -> DatasetName:
+    if isinstance(location, PathLocation):
         url = urlsplit(path_uri(location.path))
         path = unquote(url.path)
         return ("file", path) if url.scheme == "file" else (f"{url.scheme}://{url.netloc}", path.strip("/") or "/")
-    table = TableName.parse(location.table) if location.table else TableName(None, f"pca_model:{location.name}")
+    if isinstance(location, StoreLocation):
+        return _database(location).table(f"pca_model:{location.name}")
+    table = TableName.parse(location.table)
     return _database(location).table(table.name, table.schema)
 
 
 def origins_of(source: Location | None) -> Origins:
-    if not source or not source.sql:
+    if not isinstance(source, QueryLocation):
         return Origins([dataset_name(source)] if source else [])
     database = _database(source)
     dialect = next((scheme for scheme in ("postgres", "mysql", "sqlite") if database.is_a(scheme)), "generic")
@@ -86,10 +95,10 @@ def origins_of(source: Location | None) -> Origins:
 
 
 def _database(location: Location) -> _Database:
-    if location.url:
-        return _from_url(sa.make_url(location.url))
-    if not location.conn_id:
+    if not isinstance(location, DatabaseLocation):
         return _Database("spark")
+    if not location.conn_id:
+        return _from_url(sa.make_url(str(location.url)))
     connection = BaseHook.get_connection(location.conn_id)
     hook = connection.get_hook()
     if not (info := hook.get_openlineage_database_info(connection)):

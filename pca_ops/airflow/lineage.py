@@ -11,18 +11,19 @@ from openlineage.client.facet_v2 import output_statistics_output_dataset, schema
 
 from pca_ops.airflow.datasets import Origins, dataset_name, origins_of
 from pca_ops.data.output import VERSION_COLUMN
+from pca_ops.spec.locations import TableLocation
 
 if TYPE_CHECKING:
     from pca_ops.data.output import Layout
-    from pca_ops.model.projection import Projection
-    from pca_ops.pipeline.run import Run
+    from pca_ops.model.version import Version
+    from pca_ops.pipeline.outcome import Outcome
 
 # Every score depends on every feature, so an event would otherwise grow with their product.
 MOST_FEATURES = 50
 MOST_COLUMNS = 50
 
 
-def lineage_of(run: Run, succeeded: bool) -> OperatorLineage:  # type: ignore[type-arg]
+def lineage_of(run: Outcome, succeeded: bool) -> OperatorLineage:  # type: ignore[type-arg]
     job, result = run.job, run.result
     origins = origins_of(job.source)
     inputs = [InputDataset(*name) for name in origins.datasets]
@@ -31,15 +32,15 @@ def lineage_of(run: Run, succeeded: bool) -> OperatorLineage:  # type: ignore[ty
         target = OutputDataset(*dataset_name(job.target))
         statistics = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(rowCount=result.rows_written)
         target.outputFacets = {"outputStatistics": statistics}
-        if run.layout and run.model:
-            target.facets = {"schema": _schema(run.layout), "columnLineage": _columns(run.layout, run.model, origins)}
+        if run.layout and run.version:
+            target.facets = {"schema": _schema(run.layout), "columnLineage": _columns(run.layout, run.version, origins)}
         outputs.append(target)
         for table in (result.variance, result.loadings):
-            if isinstance(table, dict) and job.target.table and "table" in table:
+            if isinstance(table, dict) and isinstance(job.target, TableLocation) and "table" in table:
                 outputs.append(OutputDataset(*dataset_name(job.target.model_copy(update={"table": table["table"]}))))
     if result.fitted or (succeeded and job.summarizes):
         outputs.append(OutputDataset(*dataset_name(job.model)))
-    elif run.model:
+    elif run.version:
         inputs.append(InputDataset(*dataset_name(job.model)))
     return OperatorLineage(inputs=inputs, outputs=outputs)
 
@@ -55,14 +56,14 @@ def _schema(layout: Layout) -> schema_dataset.SchemaDatasetFacet:
     )
 
 
-def _columns(layout: Layout, model: Projection, origins: Origins) -> columns.ColumnLineageDatasetFacet:
+def _columns(layout: Layout, version: Version, origins: Origins) -> columns.ColumnLineageDatasetFacet:
     def fields(names: list[str], subtype: str, description: str | None = None) -> columns.Fields:
         found = dict.fromkeys(origin for name in names for origin in origins.of_column(name))
         how = [columns.Transformation("DIRECT", subtype)]
         return columns.Fields([columns.InputField(*origin, how) for origin in found], description)
 
-    features = [model.list_column] if model.list_column else model.features
-    note = f"PCA model version {model.version}"
+    features = version.projection.schema.columns
+    note = f"PCA model version {version.number}"
     if len(features) > MOST_FEATURES:
         note += f"; only the first {MOST_FEATURES} of {len(features):,} features are listed"
     derived = fields(features[:MOST_FEATURES], "TRANSFORMATION", note)

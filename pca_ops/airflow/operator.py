@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context, XComArg
     from airflow.sdk.definitions.mappedoperator import OperatorPartial
 
-    from pca_ops.pipeline.run import Run
+    from pca_ops.pipeline.outcome import Outcome
     from pca_ops.spec.mappings import KernelMapping, ModelLike, MonitorMapping, SourceLike, TargetLike
 
     Late = str | XComArg | None  # a template, another task's output, or not given
@@ -43,7 +43,7 @@ class PCAOperator(BaseOperator):
     template_ext: Sequence[str] = (".sql",)
     ui_color = "#d7e8f7"
     assets = True
-    _last_run: Run | None = None
+    _last_run: Outcome | None = None
     _succeeded = False
 
     def __init__(
@@ -113,20 +113,20 @@ class PCAOperator(BaseOperator):
 
     def execute(self, context: Context) -> dict[str, Any]:
         try:
-            run = self._prepare(context)
-            result = run.execute()
+            run = self._last_run = self._run(context)
         except PCAError as error:
-            if isinstance(error, DriftError):
-                self._report(context, run, failed=True)
+            if isinstance(error, DriftError) and error.outcome:
+                self._last_run = error.outcome
+                self._report(context, error.outcome, failed=True)
             if error.retryable:
                 raise
             raise AirflowFailException(str(error)) from None
-        if result.skipped:
+        if run.result.skipped:
             raise AirflowSkipException("The source has no rows, so the target is untouched.")
         self._report(context, run, failed=False)
         announce(self, run, context)
         self._succeeded = True
-        return result.to_dict()
+        return run.result.to_dict()
 
     def on_kill(self) -> None:
         # SIGTERM does nothing but call this, so without it the task would run on and be marked a success.
@@ -146,19 +146,20 @@ class PCAOperator(BaseOperator):
         super()._do_render_template_fields(*args, **kwargs)
         mask_options(getattr(self, name) for name in _MAY_HOLD_SECRETS)
 
-    def _prepare(self, context: Context) -> Run:
+    def _run(self, context: Context) -> Outcome:
         self._control = Control()
 
         from pca_ops.airflow.connections import AirflowConnections
-        from pca_ops.pipeline.run import Run
+        from pca_ops.pipeline.outcome import Outcome
+        from pca_ops.pipeline.run import run_job
         from pca_ops.spec.job import Job
 
         job = Job.parse({name: getattr(self, name) for name in OPTIONS})
         job = job if job.as_of else job.dated(_run_date(context))
-        self._last_run = Run(job, AirflowConnections(self._control, job.conn_ids))
-        return self._last_run
+        self._last_run = Outcome.of(job)  # for the lineage of a run that fails
+        return run_job(job, AirflowConnections(self._control, job.conn_ids))
 
-    def _report(self, context: Context, run: Run, failed: bool) -> None:
+    def _report(self, context: Context, run: Outcome, failed: bool) -> None:
         from pca_ops.report.build import of_run
 
         for line in run.result.describe().splitlines():
@@ -166,8 +167,8 @@ class PCAOperator(BaseOperator):
         if not self.do_xcom_push or "ti" not in context:
             return
         values = {**run.result.to_dict(), "return_value": run.result.to_dict()} if failed else {}
-        if run.model:
-            values[REPORT_KEY] = of_run(run.job, run.result, run.model, run.sample_scores).model_dump(mode="json")
+        if run.version:
+            values[REPORT_KEY] = of_run(run.job, run.result, run.version, run.sample_scores).model_dump(mode="json")
         for key, value in values.items():
             context["ti"].xcom_push(key, value)
 

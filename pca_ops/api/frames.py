@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Generator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Hashable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from pca_ops.data.arrays import from_rows, from_vector
-from pca_ops.data.blocks import checked, list_width, to_block
+from pca_ops.data.blocks import checked, encode, never_sized, sized_by
+from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Columns, Selection, not_numeric
-from pca_ops.data.source import Budget
 from pca_ops.engines.threads import in_order, merge_all
 from pca_ops.errors import DataError, listed
 from pca_ops.linalg.rows import Array, Block, T
+from pca_ops.model.features import FeatureSchema
 
 _WHERE = "the data"
 
@@ -38,6 +39,11 @@ class Frame:
             self._library, self._matrix = "numpy", _as_matrix(_by_label(data, names) if names else data, names)
             self.names = names or [f"x{index}" for index in range(self._matrix.shape[1])]
         self.length = len(self._data if self._matrix is None else self._matrix)
+
+    @property
+    def labels(self) -> dict[str, Hashable]:
+        """A pandas frame's own column labels, by their text."""
+        return dict(zip(self.names, self._data.columns, strict=True)) if self._library == "pandas" else {}
 
     def numbers(self, names: list[str]) -> Array | None:
         """These columns as one matrix, where they are plain numbers that need no reading through Arrow."""
@@ -63,28 +69,35 @@ class Frame:
 
     def rows(self, selection: Selection, budget: Budget, values: Array | None = None) -> FrameRows:
         """`values` are the features' `numbers`, where the caller has them already."""
-        if values is None and not selection.is_list:
+        if values is None and not selection.list_columns:
             values = self.numbers(selection.feature_columns)
         if values is not None:
             weights = self.numbers([selection.weight]) if selection.weight else None
             if weights is not None or not selection.weight:
                 return FrameRows(self.length, selection, budget, partial(_matrix_block, values, weights, selection))
         table = self._table(selection.columns)
-        if selection.is_list and not selection.list_width:
-            widths = (list_width(batch, selection) for batch in table.to_batches(1000))
-            selection = replace(selection, list_width=next(filter(None, widths), 1))
+        for batch in table.to_batches():
+            if not selection.features.is_sized:
+                selection = sized_by(batch, selection)
+        if not selection.features.is_sized:
+            raise never_sized(selection, _WHERE)
         return FrameRows(self.length, selection, budget, partial(_table_block, table, selection))
 
-    def like(self, values: Array, names: list[str], as_list: str | None = None) -> Any:
+    def like(self, values: Array, schema: FeatureSchema, labels: Mapping[str, Hashable] | None = None) -> Any:
         """New columns for the same rows, in the same kind of table."""
         if self._matrix is not None:
             return values[0] if np.ndim(self._data) == 1 else values
+        names, as_list = schema.names, schema.lists[0].column if schema.lists else None
         if self._library == "pandas":
             import pandas as pd
 
+            labels = labels or {}
             if as_list:
-                return pd.DataFrame({as_list: list(np.ascontiguousarray(values))}, index=self._data.index)
-            return pd.DataFrame(values, index=self._data.index, columns=names, copy=False)
+                return pd.DataFrame(
+                    {labels.get(as_list, as_list): list(np.ascontiguousarray(values))}, index=self._data.index
+                )
+            labelled = [labels.get(name, name) for name in names]
+            return pd.DataFrame(values, index=self._data.index, columns=labelled, copy=False)
         columns = {as_list: from_rows(values)} if as_list else dict(zip(names, map(from_vector, values.T), strict=True))
         table = pa.Table.from_pydict(columns)
         return sys.modules["polars"].from_arrow(table) if self._library == "polars" else table
@@ -101,7 +114,7 @@ class Frame:
             try:
                 columns[name] = pa.array(series, from_pandas=True)
             except pa.ArrowException as error:
-                raise not_numeric([name], str(error), _WHERE) from None
+                raise not_numeric({name: str(error)}, _WHERE) from None
         return pa.table(columns)
 
 
@@ -130,12 +143,12 @@ class FrameRows:
 
 def _matrix_block(values: Array, weights: Array | None, selection: Selection, rows: slice) -> Block:
     block_weights = None if weights is None else weights[rows, 0].astype(float)
-    return checked(Block(values[rows], np.arange(rows.start, rows.stop), block_weights), selection, _WHERE)
+    return checked(Block(values[rows], np.arange(rows.start, rows.stop), block_weights), selection, _WHERE)[0]
 
 
 def _table_block(table: pa.Table, selection: Selection, rows: slice) -> Block:
     batches = table[rows].to_batches()
-    return to_block(batches[0] if len(batches) == 1 else pa.concat_batches(batches), selection, rows.start, _WHERE)[0]
+    return encode(batches[0] if len(batches) == 1 else pa.concat_batches(batches), selection, rows.start, _WHERE).block
 
 
 def _by_label(data: Any, names: list[str]) -> Any:

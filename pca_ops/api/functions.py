@@ -10,13 +10,15 @@ from pca_ops.api.frames import Frame
 from pca_ops.api.model import Model
 from pca_ops.connectors.connections import Connections
 from pca_ops.control import Control
-from pca_ops.data.source import Budget
+from pca_ops.data.budget import Budget
 from pca_ops.engines.threads import limited_to
 from pca_ops.errors import DataError, OptionError
-from pca_ops.fitting.fitter import Fitter, log_findings
+from pca_ops.fitting.findings import log_findings
+from pca_ops.fitting.fitter import Fitter
 from pca_ops.linalg.lowrank import truncated_svd
 from pca_ops.linalg.rows import Array
-from pca_ops.pipeline.run import Run
+from pca_ops.model.version import Fit
+from pca_ops.pipeline.run import run_job
 from pca_ops.result import Result
 from pca_ops.spec.job import FitOptions, Job, ModelChoice
 from pca_ops.spec.values import count_or_fraction
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 
 def run(**options: Any) -> Result:
     """Run a job: read `source`, fit or reuse `model`, write `target`. Takes the operator's options."""
-    return Run(Job.parse(options), Connections(Control())).execute()
+    return run_job(Job.parse(options), Connections(Control())).result
 
 
 def load_model(
@@ -39,7 +41,7 @@ def load_model(
 ) -> Model:
     """A stored model: the given version, or the one in force at `as_of` (now, by default)."""
     choice = ModelChoice.parse({"model": model, "version": version, "as_of": as_of})
-    return Model.of(read_store(choice.model, lambda store: store.require(choice.version, choice.as_of)))
+    return Model(read_store(choice.model, lambda store: store.require(choice.version, choice.as_of)))
 
 
 def fit(data: Any, **options: Any) -> Model:
@@ -53,9 +55,9 @@ def fit(data: Any, **options: Any) -> Model:
     rows = frame.rows(frame.columns().select(parsed, None), budget)
     selection = rows.selection
     with limited_to(budget.threads):
-        model = Fitter(parsed, selection.features, selection.list_column, selection.float32).fit(rows)
+        model = Fitter(parsed, selection.features, selection.float32).fit(rows)
     log_findings(model)
-    return Model.of(model)
+    return Model(Fit(model), frame.labels)
 
 
 def svd(matrix: Any, rank: int | float) -> tuple[Array, Array, Array]:

@@ -13,7 +13,7 @@ from pca_ops.result import variance_table
 from pca_ops.spec.job import ModelChoice
 
 if TYPE_CHECKING:
-    from pca_ops.model.projection import Projection
+    from pca_ops.model.version import Version
     from pca_ops.store.versions import ModelStore
 
 T = TypeVar("T")
@@ -50,23 +50,24 @@ def list_versions(model: str, as_json: bool) -> None:
 @_json_flag
 def show(model: str, number: str | None, version: str | None, as_json: bool) -> None:
     """Show one version: its options, variances and strongest loadings."""
-    found = load(model, number or version)
+    stored = load(model, number or version)
+    found = stored.projection
     details = {
-        **_headline(found),
+        **_headline(stored),
         "features": found.features,
-        "options": found.options,
+        "options": stored.options,
         "explained_variance": found.explained_variance.tolist(),
         "explained_variance_ratio": found.explained_variance_ratio.tolist(),
         "reconstruction_error": found.reconstruction_error,
         "sampled_rows": len(found.kernel.landmarks) if found.kernel else 0,
-        "alignment": found.alignment,
-        "window": found.window,
+        "alignment": stored.alignment,
+        "window": stored.window,
     }
     if as_json:
         click.echo(json.dumps(details, indent=2))
         return
-    options = ", ".join(f"{name}={value}" for name, value in found.options.items() if value not in (None, []))
-    click.echo(f"Version {found.version}, as of {details['as_of']}: {found.n_rows:,} rows, solver {found.solver}.")
+    options = ", ".join(f"{name}={value}" for name, value in stored.options.items() if value not in (None, []))
+    click.echo("Version {version}, as of {as_of}: {n_rows:,} rows, solver {solver}.".format(**details))
     click.echo(f"Features: {listed(found.features)}\nOptions: {options:.600}\n")
     click.echo(variance_table(found.explained_variance.tolist(), found.explained_variance_ratio.tolist()) + "\n")
     if found.kernel:
@@ -90,12 +91,13 @@ def diff(model: str, old: str, new: str, as_json: bool) -> None:
     changed = {
         name: [value, second.options[name]] for name, value in first.options.items() if value != second.options[name]
     }
-    found = {"version": second.version, **compare(first, second), "options": changed}
-    found["explained_variance_ratio"] = [side.explained_variance_ratio.tolist() for side in (first, second)]
+    found = {"version": second.number, **compare(first, second.projection), "options": changed}
+    found["explained_variance_ratio"] = [side.projection.explained_variance_ratio.tolist() for side in (first, second)]
     if as_json:
         click.echo(json.dumps(found, indent=2))
         return
-    click.echo(f"Version {first.version} ({first.n_rows:,} rows) to version {second.version} ({second.n_rows:,} rows)")
+    old_rows, new_rows = (side.projection.training.n_rows for side in (first, second))
+    click.echo(f"Version {first.number} ({old_rows:,} rows) to version {second.number} ({new_rows:,} rows)")
     click.echo("Features: {features_shared} shared, {features_added} added, {features_removed} removed".format(**found))
     for name, (before, after) in changed.items():
         click.echo(f"Option {name}: {before} to {after}")
@@ -103,7 +105,7 @@ def diff(model: str, old: str, new: str, as_json: bool) -> None:
         click.echo(f"Subspace angle: {found['subspace_angle']:.2f} degrees\n\ncomponent  similarity   before    after")
     rows = zip(found["similarity"], *found["explained_variance_ratio"], strict=False)
     for number, (similarity, before, after) in enumerate(rows, start=1):
-        mark = "  changed" * (f"pc_{number}" in found["changed"])
+        mark = "  changed" if f"pc_{number}" in found["changed"] else ""
         click.echo(f"{f'pc_{number}':>9}  {similarity:>10.4f}  {before:>7.2%}  {after:>7.2%}{mark}")
 
 
@@ -114,12 +116,12 @@ def diff(model: str, old: str, new: str, as_json: bool) -> None:
 def retire(model: str, version: int, undo: bool) -> None:
     """Take a version out of force without deleting it."""
 
-    def change(store: ModelStore) -> Projection | None:
+    def change(store: ModelStore) -> Version | None:
         store.retire(version, retired=not undo)
         return store.find(None, None)
 
     current = use_store(model, change)
-    state = f"Version {current.version} is in force." if current else "None is in force: mode='auto' will fit anew."
+    state = f"Version {current.number} is in force." if current else "None is in force: mode='auto' will fit anew."
     click.echo(f"{'Restored' if undo else 'Retired'} version {version}. {state}")
 
 
@@ -129,7 +131,7 @@ def use_store(model: str, use: Callable[[ModelStore], T]) -> T:
     return read_store(ModelChoice.parse({"model": model}).model, use)
 
 
-def load(model: str, version: str | None) -> Projection:
+def load(model: str, version: str | None) -> Version:
     choice = ModelChoice.parse({"model": model, "version": version})
     return use_store(model, lambda store: store.require(choice.version))
 
@@ -143,19 +145,20 @@ def _versions(store: ModelStore) -> list[dict[str, Any]]:
     current, versions = in_force(entries, None), []
     for entry in entries:
         try:
-            row = _headline(store.load(entry.version))
+            row = _headline(store.load(entry.number))
         except ModelError as error:
-            row = {"version": entry.version, "as_of": entry.as_of.isoformat(), "error": str(error)}
+            row = {"version": entry.number, "as_of": entry.as_of.isoformat(), "error": str(error)}
         versions.append({**row, "retired": entry.retired, "in_force": entry == current})
     return versions
 
 
-def _headline(model: Projection) -> dict[str, Any]:
+def _headline(version: Version) -> dict[str, Any]:
+    model = version.projection
     return {
-        "version": model.version,
-        "as_of": model.as_of and model.as_of.isoformat(),
-        "solver": model.solver,
-        "n_rows": model.n_rows,
+        "version": version.number,
+        "as_of": version.as_of.isoformat(),
+        "solver": model.training.solver,
+        "n_rows": model.training.n_rows,
         "n_features": len(model.features),
         "n_components": model.n_components,
         "explained": float(model.explained_variance_ratio.sum()),

@@ -22,7 +22,7 @@ from pca_ops.spec.schema import DAG_KEY
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from pca_ops.pipeline.run import Run
+    from pca_ops.pipeline.outcome import Outcome
 
 _FIRST = ("source", "target", "model", "features", "keys", "n_components", "mode")
 _LISTS = ("features", "exclude", "keys")
@@ -62,24 +62,24 @@ def run(job_file: str | None, as_json: bool, report: Path | None, **flags: Any) 
     job = Job.parse(_overridden(options, flags))
 
     from pca_ops.connectors.connections import Connections
-    from pca_ops.pipeline.run import Run
+    from pca_ops.pipeline.run import run_job
 
     try:
         with _progress() as control:
-            execution = Run(job, Connections(control))
-            execution.execute()
-    except DriftError:
-        _present(execution, as_json, report)
+            outcome = run_job(job, Connections(control))
+    except DriftError as error:
+        if error.outcome:
+            _present(error.outcome, as_json, report)
         raise
-    _present(execution, as_json, report)
+    _present(outcome, as_json, report)
 
 
-def _present(execution: Run, as_json: bool, report: Path | None) -> None:
-    _print(execution.result, as_json)
-    if report and execution.model:
+def _present(outcome: Outcome, as_json: bool, report: Path | None) -> None:
+    _print(outcome.result, as_json)
+    if report and outcome.version:
         from pca_ops.report import build, page
 
-        page.write(build.of_run(execution.job, execution.result, execution.model, execution.sample_scores), report)
+        page.write(build.of_run(outcome.job, outcome.result, outcome.version, outcome.sample_scores), report)
     elif report:
         log.warning("The run used no model, so it has no report.")
 

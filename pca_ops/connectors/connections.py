@@ -13,15 +13,15 @@ from pca_ops.connectors.files.place import Place
 from pca_ops.connectors.sql.session import Session
 from pca_ops.control import Control
 from pca_ops.errors import DataError, OptionError, missing_extra
-from pca_ops.spec.locations import Location
+from pca_ops.spec.locations import DatabaseLocation, PathLocation
 
 
 class Connections:
     def __init__(self, control: Control) -> None:
         self.control = control
 
-    def place(self, location: Location) -> Place:
-        path = location.path or ""
+    def place(self, location: PathLocation) -> Place:
+        path = location.path
         if not re.match(r"\w+://", path) or path.startswith("file://"):
             fs = LocalFileSystem()
         else:
@@ -34,12 +34,12 @@ class Connections:
             fs.dircache.use_listings_cache = False  # A cached listing would hide other runs' writes.
         return Place(fs, fs._strip_protocol(path).rstrip("/") or "/")
 
-    def filesystem(self, location: Location) -> AbstractFileSystem:
+    def filesystem(self, location: PathLocation) -> AbstractFileSystem:
         if location.conn_id:
             raise _needs_airflow(location.conn_id, "'storage_options'")
         return url_to_fs(location.path, skip_instance_cache=True, **location.storage_options)[0]
 
-    def session(self, location: Location, must_exist: bool = False) -> Session:
+    def session(self, location: DatabaseLocation, must_exist: bool = False) -> Session:
         """A new connection. `must_exist` stops SQLite from creating an empty database at a mistyped path."""
         import sqlalchemy as sa
 

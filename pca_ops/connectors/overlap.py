@@ -9,11 +9,14 @@ from pca_ops.connectors.files.place import Place
 from pca_ops.connectors.parquet.listing import split_glob
 from pca_ops.errors import TargetError
 from pca_ops.spec.job import Job
+from pca_ops.spec.locations import PathLocation
 
 
 def refuse_overlaps(job: Job, connections: Connections) -> None:
     roles = {"source": job.source, "target": job.target if job.transforms else None, "model": job.model}
-    places = {role: connections.place(location) for role, location in roles.items() if location and location.path}
+    places = {
+        role: connections.place(location) for role, location in roles.items() if isinstance(location, PathLocation)
+    }
     for first, second in (("source", "target"), ("source", "model"), ("target", "model")):
         if first not in places or second not in places:
             continue

@@ -7,13 +7,17 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
-from pca_ops.data.output import Scorer, Sink
+from pca_ops.connectors.target import Replacement, Target
+from pca_ops.data.output import Scorer
 from pca_ops.data.selection import Selection
+from pca_ops.fitting.drift import Gaps
 from pca_ops.fitting.monitor import Outliers
-from pca_ops.linalg.rows import Rows, merge_optional
+from pca_ops.linalg.rows import Array, Rows, merge_optional
 from pca_ops.linalg.sample import Sample
+from pca_ops.model.features import FeatureSchema
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,17 @@ class Tally:
     read: int = 0
     dropped: int = 0
     sample: Sample | None = None  # for the report's scatter
+    gaps_by_feature: Array | None = None
 
     def merge(self, other: Tally) -> Tally:
         sample = merge_optional(Sample.merge, self.sample, other.sample)
-        return Tally(self.read + other.read, self.dropped + other.dropped, sample)
+        gaps = merge_optional(np.add, self.gaps_by_feature, other.gaps_by_feature)
+        return Tally(self.read + other.read, self.dropped + other.dropped, sample, gaps)
+
+    def gaps(self, schema: FeatureSchema) -> Gaps:
+        """By source column."""
+        by_feature = np.zeros(schema.width, int) if self.gaps_by_feature is None else self.gaps_by_feature
+        return Gaps(schema, self.read, self.dropped, schema.sum_by_column(by_feature))
 
 
 @dataclass(frozen=True)
@@ -45,7 +56,7 @@ class SourceRows(Rows, Protocol):
 
     def key_schema(self) -> pa.Schema: ...
 
-    def stage(self, scorer: Scorer, sink: Sink) -> AbstractContextManager[Staged]: ...
+    def stage(self, scorer: Scorer, target: Target, replacement: Replacement) -> AbstractContextManager[Staged]: ...
 
 
 class Engine(Protocol):
@@ -53,6 +64,6 @@ class Engine(Protocol):
 
     source_name: str
     schema: pa.Schema  # the source's columns; none if it is known to be empty
-    sink: Sink | None
+    target: Target | None
 
     def rows(self, selection: Selection, many_passes: bool) -> SourceRows: ...

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from pca_ops.connectors.source import Chunk, Source
+from pca_ops.connectors.target import Replacement, Target
 from pca_ops.control import Control
-from pca_ops.data.blocks import list_width, to_block
-from pca_ops.data.output import Scorer, Sink
+from pca_ops.data.blocks import encode, never_sized, sized_by
+from pca_ops.data.budget import Budget
+from pca_ops.data.keys import common_type
+from pca_ops.data.output import Scorer
 from pca_ops.data.selection import Selection
-from pca_ops.data.source import Budget, Chunk, Source, common_type
 from pca_ops.data.spool import Spool
 from pca_ops.engines.base import Staged, Tally
 from pca_ops.engines.threads import in_order, merge_all
-from pca_ops.errors import DataError, PCAError
+from pca_ops.errors import PCAError
 from pca_ops.fitting.monitor import Outliers
 from pca_ops.linalg.rows import Array, Block, T, merge_optional
 from pca_ops.linalg.sample import Sample
@@ -81,9 +83,9 @@ class LocalRows:
         return merge_all(merge, self.each(lambda block, _: reduce(block), "Fitting", self._budget.workers(footprint)))
 
     @contextmanager
-    def stage(self, scorer: Scorer, sink: Sink) -> Iterator[Staged]:
-        with sink.writer(scorer.layout) as writer:
-            yield Staged(self.score(scorer, writer.write), partial(writer.publish, scorer.model))
+    def stage(self, scorer: Scorer, target: Target, replacement: Replacement) -> Iterator[Staged]:
+        with target.writer(replacement) as writer:
+            yield Staged(self.score(scorer, writer.write), writer.publish)
 
     def score(self, scorer: Scorer, write: Callable[[pa.RecordBatch], None]) -> Outliers | None:
         outliers = None
@@ -131,15 +133,15 @@ class LocalRows:
         """Start reading, as far as it takes to know whether there are rows and how long a list is."""
         ahead = []
         for chunk in self._opened:
-            if not self.selection.is_list or self.selection.list_width:
+            if self.selection.features.is_sized:
                 return [chunk]
             batch = chunk.load()
             ahead.append(Chunk(chunk.rows, self._spool.keep_batch(batch)))
-            if width := list_width(batch, self.selection):
-                self.selection = replace(self.selection, list_width=width)
+            self.selection = sized_by(batch, self.selection)
+            if self.selection.features.is_sized:
                 return ahead
         if ahead:
-            raise DataError(f"The list column {self.selection.list_column!r} is NULL in every row of {self._source}.")
+            raise never_sized(self.selection, self._source)
         return ahead
 
     def _reads(self, work: Work[T]) -> Iterator[Callable[[], tuple[Tally, Kept | None, Any]]]:
@@ -152,16 +154,17 @@ class LocalRows:
 
     def _read(self, chunk: Chunk, start: int, work: Work[T]) -> tuple[Tally, Kept | None, T | None]:
         values = chunk.values() if chunk.values else None
-        block, keys = to_block(chunk.load(), self.selection, start, str(self._source), values)
+        encoded = encode(chunk.load(), self.selection, start, str(self._source), values)
+        block, keys = encoded.block, encoded.keys
         if self._keys is None and keys.schema not in self._key_types:
             self._key_types.append(keys.schema)
         rows = len(block.values)
         if not rows:
-            return Tally(chunk.rows, chunk.rows), None, None
+            return Tally(chunk.rows, chunk.rows, None, encoded.gaps), None, None
         size = min(_SAMPLE_ROWS, _SAMPLE_VALUES // self.selection.width)
         sample = Sample.by_position(block, size, self._sample) if not self._passes and self._start is None else None
         kept = self._keep(block, keys, chunk.values if rows == chunk.rows else None) if self._spools else None
-        return Tally(chunk.rows, chunk.rows - rows, sample), kept, work(block, keys)
+        return Tally(chunk.rows, chunk.rows - rows, sample, encoded.gaps), kept, work(block, keys)
 
     def _keep(self, block: Block, keys: pa.RecordBatch, spooled: Callable[[], Array] | None) -> Kept:
         keep = self._spool.keep_array

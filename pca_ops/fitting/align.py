@@ -1,4 +1,4 @@
-"""Make a refit's components mean what the previous version's did."""
+"""How a refit relates to the version before it: whether it is the same, and how to make it mean the same."""
 
 from __future__ import annotations
 
@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from pca_ops.linalg.rows import Array
+from pca_ops.linalg.rows import Array, Block
 from pca_ops.linalg.solvers import thin_svd
 from pca_ops.model.projection import Projection
+from pca_ops.model.steps import Project
+from pca_ops.model.version import Fit, Version
 
 SAME_MEANING = 0.9  # The cosine below which a component counts as changed.
 
 
-def align(model: Projection, previous: Projection, method: str) -> Projection:
+def align(fit: Fit, previous: Version, method: str) -> Fit:
     """Reorder and flip (`match`) or rotate (`procrustes`) the components, and record how close they then are."""
-    axes = _comparable_axes(previous, model)
+    model = fit.projection
+    axes = _comparable_axes(previous.projection, model)
     if axes is not None and method != "none":
         old, new = axes
         shared = min(len(old), len(new))
@@ -26,20 +29,22 @@ def align(model: Projection, previous: Projection, method: str) -> Projection:
             left, _, right = thin_svd(cosines @ mixing[:shared].T)
             mixing[:shared] = left @ right @ mixing[:shared]
         covariance = (mixing * model.explained_variance) @ mixing.T
-        model = replace(
-            model,
+        project = replace(
+            model.step(Project),
             components=mixing @ model.components,
             explained_variance=covariance.diagonal().copy(),
             score_covariance=covariance if method == "procrustes" else None,
         )
-    return replace(model, alignment={"method": method, **compare(previous, model)})
+        model = model.with_step(project)
+    return replace(fit, projection=model, alignment={"method": method, **compare(previous, model)})
 
 
-def compare(old: Projection, new: Projection) -> dict[str, Any]:
-    """How each of `new`'s components relates to the one in the same place in `old`."""
+def compare(previous: Version, new: Projection) -> dict[str, Any]:
+    """How each of `new`'s components relates to the one in the same place in the previous version."""
+    old = previous.projection
     old_names, new_names = set(old.features), set(new.features)
     comparison: dict[str, Any] = {
-        "previous_version": old.version,
+        "previous_version": previous.number,
         "previous_n_components": old.n_components,
         "features_shared": len(old_names & new_names),
         "features_added": len(new_names - old_names),
@@ -59,27 +64,50 @@ def compare(old: Projection, new: Projection) -> dict[str, Any]:
     return comparison
 
 
+def same_fit(stored: Projection, new: Projection) -> bool:
+    """Whether both came from the same options and rows, up to the rounding that another row order brings."""
+    if _recipe(stored) != _recipe(new) or (new.calibration and not stored.calibration):
+        return False
+    first, second = stored.training, new.training
+    tolerance = 2e-6 if first.float32 else 1e-10
+    spread = np.sqrt(first.feature_variance)
+    allowed_shift = tolerance * spread + 1e-15 * np.abs(first.feature_mean)
+    if (np.abs(first.feature_mean - second.feature_mean) > allowed_shift).any():
+        return False
+    if not np.allclose(spread, np.sqrt(second.feature_variance), rtol=tolerance, atol=0):
+        return False
+    mine, theirs = _fingerprint(stored), _fingerprint(new)
+    allowed = 1e-2 if first.solver == "randomized" else 100 * tolerance
+    return bool(np.linalg.norm(mine - theirs) <= allowed * np.linalg.norm(mine))
+
+
+def _recipe(model: Projection) -> tuple[object, ...]:
+    return model.features, model.options.stored(), model.training.float32, model.training.n_rows, model.components.shape
+
+
+def _fingerprint(model: Projection) -> Array:
+    """The kept part of the features' covariance times a fixed vector: unchanged by signs, order and rotation."""
+    project = model.step(Project)
+    probe = np.cos(np.arange(project.components.shape[1]))
+    return np.asarray(project.components.T @ (project.covariance @ (project.components @ probe)))
+
+
 def _comparable_axes(old: Projection, new: Projection) -> tuple[Array, Array] | None:
     """Both models' components as unit rows in one space, or None where they share none."""
-    if kernel_model := next((model for model in (new, old) if model.kernel), None):
-        if set(old.features) != set(new.features) or kernel_model.kernel is None:
+    if kernel := new.kernel or old.kernel:
+        if set(old.features) != set(new.features):
             return None
         # Landmarks differ between fits, so kernel components are compared by their scores on the same rows.
-        points, names = kernel_model.kernel.landmarks.astype(float), kernel_model.features
-        scores = [model.scores(points[:, _positions(names, model.features)]) for model in (old, new)]
+        schema, points = (new if new.kernel else old).schema, kernel.landmarks.astype(float)
+        scores = [model.scores(Block.of(points[:, schema.positions(model.features)])) for model in (old, new)]
         sides = [(side - side.mean(axis=0)).T for side in scores]
     else:
         shared = sorted(set(old.features) & set(new.features))
         if not shared:
             return None
-        sides = [model.components[:, _positions(model.features, shared)] for model in (old, new)]
+        sides = [model.components[:, model.schema.positions(shared)] for model in (old, new)]
     first, second = (side / np.linalg.norm(side, axis=1, keepdims=True).clip(1e-300) for side in sides)
     return first, second
-
-
-def _positions(names: list[str], wanted: list[str]) -> list[int]:
-    position = {name: index for index, name in enumerate(names)}
-    return [position[name] for name in wanted]
 
 
 def _matching(cosines: Array) -> Array:

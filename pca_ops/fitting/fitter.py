@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from pca_ops.errors import DataError, OptionError, listed
+from pca_ops.fitting.kernel import fit_kernel, kernel_memory
 from pca_ops.linalg import krylov
-from pca_ops.linalg.rows import Array, Block, Derived, Rows, T, require_memory
+from pca_ops.linalg.rows import Array, Derived, Rows, fold_some, require_memory
 from pca_ops.linalg.sample import Sample
-from pca_ops.linalg.solvers import ROUNDOFF, ROUNDOFF_32, Spectrum, signs, solve, top_eigen
+from pca_ops.linalg.solvers import ROUNDOFF, ROUNDOFF_32, Spectrum, signs, solve
 from pca_ops.linalg.summary import Form, Moments, Summary
+from pca_ops.model.features import FeatureSchema
 from pca_ops.model.kernel import KernelMap
-from pca_ops.model.projection import Projection
-from pca_ops.spec.job import FitOptions, Kernel
-
-log = logging.getLogger("pca_ops")
+from pca_ops.model.projection import Projection, Training
+from pca_ops.model.steps import Fill, Project, Scale
+from pca_ops.spec.job import FitOptions
+from pca_ops.spec.model_options import Kernel, ModelOptions
 
 EXACT_UP_TO = 4096  # features
 _DUAL_UP_TO = 1000  # rows, where an iteration is allowed instead
 _WELL_CONDITIONED = 1e-4  # A scatter whose correlations have no smaller eigenvalue is accurate in every direction.
+_FORMS_OF_SOLVER: dict[str, list[Form]] = {"svd": ["factor"], "covariance": ["scatter"], "randomized": []}
 
 
-class NoRowsError(DataError):
-    """Nothing is left to fit."""
+def wanted_components(options: ModelOptions, previous: Projection | None) -> int | float:
+    """A count or a fraction. A refit keeps the width that the same fraction gave before."""
+    if options.n_components is None:
+        raise OptionError("Option 'n_components' is required to fit: a count, or a fraction such as 0.95.")
+    if previous and previous.options.n_components == options.n_components:
+        return previous.n_components
+    return options.n_components
 
 
 @dataclass(frozen=True)
@@ -34,42 +42,37 @@ class Fitter:
     """Fits one set of features under one set of options."""
 
     options: FitOptions
-    features: list[str]
-    list_column: str | None
+    schema: FeatureSchema
     float32: bool  # whether every feature is
     previous: Projection | None = None
 
     @property
     def wanted(self) -> int | float:
-        asked = self.options.n_components
-        if asked is None:
-            raise OptionError("Option 'n_components' is required to fit: a count, or a fraction such as 0.95.")
-        if self.previous and self.previous.options["n_components"] == asked:
-            return self.previous.n_components
-        return asked
+        return wanted_components(self.options, self.previous)
 
     @property
     def tolerance(self) -> float:
         return 1e-5 if self.float32 else 1e-9
 
     def fit(self, rows: Rows) -> Projection:
-        if not self.options.kernel:
-            self._check_count(len(self.features), "features")
-        rows = self.prepared(rows)
+        """Fit on rows, by the fastest route that keeps the accuracy promise."""
         if self.options.kernel:
-            return self._fit_kernel(rows, self.options.kernel)
+            return self._fit_kernel(self.prepared(rows), self.options.kernel)
+        self._check_count(self.schema.width, "features")
+        rows = self.prepared(rows)
         forms = self.forms(rows)
         if not forms:
             return self._fit_wide(rows)
         for form in forms:
-            model, spectrum = self.solve(self.summarize(rows, form))
+            model, spectrum = self._solve(self.summarize(rows, form))
             if spectrum.within(self.tolerance):
                 break
         return self._checked(model, spectrum)
 
     def fit_summary(self, summary: Summary) -> Projection:
-        self._check_count(len(self.features), "features")
-        return self._checked(*self.solve(summary))
+        """Fit on rows that have been summarised already."""
+        self._check_count(self.schema.width, "features")
+        return self._checked(*self._solve(summary))
 
     def prepared(self, rows: Rows) -> Rows:
         """The rows that count, with their gaps filled."""
@@ -77,92 +80,96 @@ class Fitter:
             rows = Derived(rows, lambda block: block.where(np.asarray(block.weights) > 0))
         if self.options.missing != "mean":
             return rows
-        moments = _some(rows.fold(Moments.of, Moments.merge))
-        if empty := [self.features[index] for index in np.flatnonzero(moments.weight == 0)]:
+        moments = fold_some(rows, Moments.of, Moments.merge)
+        if empty := [self.schema.names[index] for index in np.flatnonzero(moments.weight == 0)]:
             raise DataError(f"No value to take a mean of in {listed(empty)}. Leave such columns out with 'exclude'.")
-        return Derived(rows, partial(Block.filled, fill=moments.mean))
+        return Derived(rows, Fill(moments.mean).apply)
 
     def forms(self, rows: Rows) -> list[Form]:
         """The forms of summary to try in turn; none where the fit iterates instead."""
-        solver, width = self.options.solver, len(self.features)
-        if solver != "auto":
-            return {"svd": ["factor"], "covariance": ["scatter"], "randomized": []}[solver]  # type: ignore[return-value]
+        width = self.schema.width
+        if self.options.solver != "auto":
+            return _FORMS_OF_SOLVER[self.options.solver]
         if width > EXACT_UP_TO:
             few = rows.count() <= _DUAL_UP_TO and self._needs(rows, "factor") <= self.options.memory
             return ["factor"] if few else []
         if width > 256 and 3 * rows.count() < width:
             return ["factor"]
         # On few features, decoding outweighs the products, and a failed check would cost more than float32 saves.
-        return ["scatter32", "scatter", "factor"] if self.float32 and width > 128 else ["scatter", "factor"]
+        if self.float32 and width > 128:
+            return ["scatter32", "scatter", "factor"]
+        return ["scatter", "factor"]
 
     def summarize(self, rows: Rows, form: Form) -> Summary:
-        needed = self._needs(rows, form)
-        work = f"An exact fit of {len(self.features):,} features"
-        require_memory(needed, self.options.memory, work, "use solver='randomized'")
-        return _some(rows.fold(partial(Summary.of, form=form), Summary.merge, needed // 3))
+        """One pass over prepared rows."""
+        return fold_some(rows, partial(Summary.of, form=form), Summary.merge, self._footprint(rows, form))
 
-    def summarize_exactly(self, rows: Rows) -> Summary:
-        """A summary that keeps the accuracy promise whatever is later asked of it."""
+    def summarize_exactly(self, rows: Rows, sample_size: int) -> tuple[Summary, Sample]:
+        """A factor that keeps the accuracy promise whatever is later asked of it, and a sample of the rows."""
         rows = self.prepared(rows)
-        if self._needs(rows, "scatter") <= self._needs(rows, "factor") <= self.options.memory:
-            factored, correlations = self.summarize(rows, "scatter").factored()
-            if correlations.min(initial=1) > _WELL_CONDITIONED:
-                return factored
-        return self.summarize(rows, "factor")
+        scatter_pays = self._needs(rows, "scatter") <= self._needs(rows, "factor") <= self.options.memory
+        form: Form = "scatter" if scatter_pays else "factor"
+        summary, sample = fold_some(
+            rows,
+            lambda block: (Summary.of(block, form), Sample.by_position(block, sample_size)),
+            _merge_pairs,
+            self._footprint(rows, form),
+        )
+        if form == "factor":
+            return summary, sample
+        factored, correlations = summary.factored()
+        if correlations.min(initial=1) > _WELL_CONDITIONED:
+            return factored, sample
+        return self.summarize(rows, "factor"), sample
 
     def _needs(self, rows: Rows, form: Form) -> int:
-        width = len(self.features)
+        width = self.schema.width
         if form != "factor":
             return 3 * 8 * width**2
-        return 8 * 8 * width * (min(width, rows.count()) if width > 256 else width)
+        height = min(width, rows.count()) if width > 256 else width
+        return 8 * 8 * width * height
 
-    def solve(self, summary: Summary) -> tuple[Projection, Spectrum]:
+    def _footprint(self, rows: Rows, form: Form) -> int:
+        """The bytes of one summary. Refuses a form that the budget cannot hold."""
+        needed = self._needs(rows, form)
+        work = f"An exact fit of {self.schema.width:,} features"
+        require_memory(needed, self.options.memory, work, "use solver='randomized'")
+        return needed // 3
+
+    def _solve(self, summary: Summary) -> tuple[Projection, Spectrum]:
         moments = Moments(summary.rows, np.array([summary.weight]), summary.mean, summary.squares)
         self._check_rows(moments)
         scale = self._scale(moments)
         decomposed = summary if self.options.center else summary.about_zero()
-        spectrum = solve(decomposed, scale, self.wanted, self.tolerance)
-        return self._model(moments, scale, spectrum), spectrum
+        spectrum = solve(decomposed, scale.scale, self.wanted, self.tolerance)
+        return self._linear_model(moments, scale, spectrum), spectrum
 
     def _fit_wide(self, rows: Rows) -> Projection:
-        wanted, memory = self.wanted, self.options.memory
-        needed = krylov.needed_memory(len(self.features), int(wanted))
-        require_memory(needed, memory, f"A fit of {len(self.features):,} features", "ask for fewer components")
-        moments = _some(rows.fold(Moments.of, Moments.merge))
+        wanted, memory, width = self.wanted, self.options.memory, self.schema.width
+        needed = krylov.needed_memory(width, int(wanted))
+        require_memory(needed, memory, f"A fit of {width:,} features", "ask for fewer components")
+        moments = fold_some(rows, Moments.of, Moments.merge)
         self._check_rows(moments)
         scale = self._scale(moments)
-        mean = moments.mean if self.options.center else np.zeros(len(scale))
-        diagonal = self._squares(moments) / scale**2
-        spectrum = krylov.solve_iteratively(rows, mean, scale, diagonal, wanted, self.float32, memory)
-        return self._checked(self._model(moments, scale, spectrum), spectrum)
+        diagonal = self._squares(moments) / scale.scale**2
+        spectrum = krylov.solve_iteratively(rows, scale.mean, scale.scale, diagonal, wanted, self.float32, memory)
+        return self._checked(self._linear_model(moments, scale, spectrum), spectrum)
 
     def _fit_kernel(self, rows: Rows, kernel: Kernel) -> Projection:
         size = min(kernel.landmarks, rows.count())
-        needed = 8 * size * (8 * size + 3 * len(self.features))
+        needed = kernel_memory(size, self.schema.width)
         require_memory(needed, self.options.memory, f"A kernel with {size:,} landmarks", "use fewer landmarks")
-        moments, sample = _some(
-            rows.fold(
-                lambda block: (Moments.of(block), Sample.by_value(block, size)),
-                lambda first, second: (first[0].merge(second[0]), first[1].merge(second[1])),
-            )
-        )
+        moments, sample = fold_some(rows, lambda block: (Moments.of(block), Sample.by_value(block, size)), _merge_pairs)
         self._check_rows(moments)
         # Distances do not depend on the origin, and lose fewer digits near it.
-        shift = moments.mean if self.options.scale or kernel.type == "rbf" else np.zeros(len(self.features))
-        gamma = kernel.gamma or 1 / len(self.features)
-        mapping = KernelMap(kernel.type, gamma, kernel.degree, kernel.coef0, shift, self._scale(moments), sample.values)
-        summary = _some(rows.fold(partial(_summarize_similarities, mapping), Summary.merge, needed // 6))
-        basis = mapping.basis()
-        self._check_count(basis.shape[1], "independent directions among the kernel's landmarks")
-
-        # The map is linear in the similarities, so it is applied once to their scatter, not to every row.
-        scatter = basis.T @ summary.matrix @ basis
-        total = float(scatter.trace())
-        squares, axes = top_eigen(scatter, self.wanted)
-        model = self._model(moments, mapping.scale, Spectrum(squares, axes @ basis.T, 0 * squares, "covariance"))
-        total_variance = total / (summary.weight - self.options.ddof)
-        scale = np.ones(len(basis))
-        return replace(model, kernel=mapping, mean=summary.mean, scale=scale, total_variance=total_variance)
+        shift = moments.mean if self.options.scale or kernel.type == "rbf" else np.zeros(self.schema.width)
+        gamma = kernel.gamma or 1 / self.schema.width
+        divisors = self._scale(moments).scale
+        mapping = KernelMap(kernel.type, gamma, kernel.degree, kernel.coef0, shift, divisors, sample.values)
+        mean, spectrum, total_squares = fit_kernel(rows, mapping, self.wanted)
+        model = self._model(moments, Scale(mean, np.ones(len(mean))), spectrum, total_squares)
+        fill, *rest = model.steps
+        return replace(model, steps=(fill, mapping, *rest))
 
     def _check_count(self, available: int, what: str) -> None:
         if self.wanted > available:
@@ -180,95 +187,77 @@ class Fitter:
 
     def _squares(self, moments: Moments) -> Array:
         """Each feature's sum of squares about the point that the axes pass through."""
-        return moments.squares if self.options.center else moments.squares + moments.weight * moments.mean**2
+        if self.options.center:
+            return moments.squares
+        return np.asarray(moments.squares + moments.weight * moments.mean**2)
 
     def _constant(self, moments: Moments) -> Array:
         """Which features vary by no more than the rounding of their own values."""
         return np.asarray(np.sqrt(self._squares(moments) / moments.weight) <= 4 * ROUNDOFF * np.abs(moments.mean))
 
-    def _scale(self, moments: Moments) -> Array:
+    def _scale(self, moments: Moments) -> Scale:
+        mean = moments.mean if self.options.center else np.zeros(self.schema.width)
         if not self.options.scale:
-            return np.ones(len(self.features))
+            return Scale(mean, np.ones(self.schema.width))
         deviations = np.sqrt(self._squares(moments) / (moments.weight - self.options.ddof))
-        scale = np.where(self._constant(moments), 1.0, deviations)
-        if self.options.scale == "keep" and self.previous and self.previous.options["scale"]:
-            # A feature that was constant had no scale to keep.
-            known = zip(
-                self.previous.features, self.previous.feature_scale, self.previous.feature_variance, strict=True
-            )
-            kept = {name: value for name, value, variance in known if variance > 0}
-            return np.array([kept.get(name, value) for name, value in zip(self.features, scale, strict=True)])
-        return scale
+        divisors = np.where(self._constant(moments), 1.0, deviations)
+        if self.options.scale == "keep" and self.previous:
+            kept = _scales_to_keep(self.previous)
+            divisors = np.array([kept.get(name, own) for name, own in zip(self.schema.names, divisors, strict=True)])
+        return Scale(mean, divisors)
 
-    def _model(self, moments: Moments, scale: Array, spectrum: Spectrum) -> Projection:
+    def _linear_model(self, moments: Moments, scale: Scale, spectrum: Spectrum) -> Projection:
+        axes, constant = spectrum.axes.copy(), self._constant(moments)
+        only_rounding = np.abs(axes[:, constant]).max(axis=1, initial=0) < 1e-12
+        axes[np.ix_(only_rounding, constant)] = 0.0
+        total_squares = float((self._squares(moments) / scale.scale**2).sum())
+        return self._model(moments, scale, replace(spectrum, axes=axes), total_squares)
+
+    def _model(self, moments: Moments, scale: Scale, spectrum: Spectrum, total_squares: float) -> Projection:
         weight = float(moments.weight[0])
         divisor = weight - self.options.ddof
-        constant = self._constant(moments)
         axes = spectrum.axes * signs(spectrum.axes, self.tolerance)[:, None]
-        if not self.options.kernel:
-            axes[np.ix_(np.abs(axes[:, constant]).max(axis=1, initial=0) < 1e-12, constant)] = 0.0
-        return Projection(
-            features=self.features,
-            list_column=self.list_column,
-            options={**self.options.remembered(), "float32": self.float32},
+        origin = np.zeros(len(scale.mean)) if self.options.center_output else -scale.mean / scale.scale
+        project = Project(axes, spectrum.squares / divisor, self.options.whiten, origin)
+        training = Training(
             solver=spectrum.solver,
+            float32=self.float32,
             n_rows=moments.rows,
             total_weight=weight,
-            mean=moments.mean if self.options.center else np.zeros(len(scale)),
-            scale=scale,
-            components=axes,
-            explained_variance=spectrum.squares / divisor,
-            total_variance=float((self._squares(moments) / scale**2).sum() / divisor),
+            total_variance=total_squares / divisor,
             feature_mean=moments.mean,
-            feature_variance=np.where(constant, 0.0, self._squares(moments) / divisor),
+            feature_variance=np.where(self._constant(moments), 0.0, self._squares(moments) / divisor),
+            next_variances=spectrum.next_squares / divisor,
         )
+        options = ModelOptions.restored(self.options.stored())
+        return Projection(self.schema, options, (Fill(moments.mean), scale, project), training)
 
     def _checked(self, model: Projection, spectrum: Spectrum) -> Projection:
         """Refuse to divide by a variance that is only rounding error."""
-        if self.options.whiten or self.options.monitor:
-            magnitudes = (model.mean**2 + model.feature_variance) / model.scale**2
-            rounding = (2 * (ROUNDOFF_32 if self.float32 else ROUNDOFF)) ** 2 * (model.components**2 @ magnitudes)
-            noise = np.maximum(rounding * model.total_weight, 1e-26 * spectrum.squares[0]) + spectrum.errors
-            if (rank := int((spectrum.squares > noise).sum())) < model.n_components:
-                raise DataError(
-                    f"The features have rank {rank}, so component {rank + 1} has no variance for "
-                    f"{'whiten' if self.options.whiten else 'monitor'!r} to divide by. Set n_components={rank} or less."
-                )
+        if not (self.options.whiten or self.options.monitor):
+            return model
+        scale = model.step(Scale)
+        magnitudes = (scale.mean**2 + model.training.feature_variance) / scale.scale**2
+        roundoff = ROUNDOFF_32 if self.float32 else ROUNDOFF
+        rounding = (2 * roundoff) ** 2 * (model.components**2 @ magnitudes)
+        noise = np.maximum(rounding * model.training.total_weight, 1e-26 * spectrum.squares[0]) + spectrum.errors
+        rank = int((spectrum.squares > noise).sum())
+        if rank < model.n_components:
+            option = "whiten" if self.options.whiten else "monitor"
+            raise DataError(
+                f"The features have rank {rank}, so component {rank + 1} has no variance for {option!r} to divide "
+                f"by. Set n_components={rank} or less."
+            )
         return model
 
 
-def log_findings(model: Projection) -> None:
-    """Point out what most likely was not meant."""
-    asked, explained = model.options["n_components"], model.explained_variance_ratio.sum()
-    if isinstance(asked, float) and explained < asked - 1e-9:
-        log.warning(
-            "The refit keeps the previous width, %d, which explains %.1f%% where n_components=%g. To choose the width "
-            "anew, change that option.",
-            *(model.n_components, 100 * explained, asked),
-        )
-    variances = model.feature_variance / model.feature_scale**2
-    if constant := [model.features[index] for index in np.flatnonzero(variances == 0)]:
-        log.warning("Constant, and so left with scale 1 and loading 0: %s.", listed(constant))
-    share = variances.max() / variances.sum()
-    if share > 0.9 and len(variances) > 1 and not model.options["scale"]:
-        log.warning(
-            "Column %r holds %.1f%% of the variance, so pc_1 is little else. If it is an id, move it to 'keys'; "
-            "if the units differ, set scale=True.",
-            model.features[variances.argmax()],
-            100 * share,
-        )
+def _scales_to_keep(previous: Projection) -> dict[str, float]:
+    """A feature that has been constant in every fit so far has scale 1 for want of any other, and none to keep."""
+    if not previous.options.scale:
+        return {}
+    known = zip(previous.features, previous.feature_scale, previous.training.feature_variance, strict=True)
+    return {name: scale for name, scale, variance in known if variance > 0 or scale != 1}
 
 
-def _summarize_similarities(mapping: KernelMap, block: Block) -> Summary:
-    def part(rows: slice) -> Summary:
-        weights = None if block.weights is None else block.weights[rows]
-        return Summary.of(Block(mapping.similarities(block.values[rows]), block.positions[rows], weights), "scatter")
-
-    size = min(32_000_000, 8 * 4 * len(mapping.landmarks) ** 2 + 2_000_000)  # Rows enough to outweigh a merge.
-    return reduce(Summary.merge, map(part, mapping.slices(len(block.values), size)))
-
-
-def _some(folded: T | None) -> T:
-    if folded is None:
-        raise NoRowsError("There are no rows to fit.")
-    return folded
+def _merge_pairs(first: tuple[Any, Any], second: tuple[Any, Any]) -> tuple[Any, Any]:
+    return first[0].merge(second[0]), first[1].merge(second[1])

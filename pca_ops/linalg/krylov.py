@@ -8,7 +8,7 @@ import numpy as np
 
 from pca_ops.errors import DataError
 from pca_ops.linalg.rows import Array, Block, Rows, add_into, require_memory
-from pca_ops.linalg.solvers import ROUNDOFF, Spectrum, kept_count
+from pca_ops.linalg.solvers import NEXT_COMPONENTS, ROUNDOFF, Spectrum, kept_count
 
 TOLERANCE = 1e-4
 _SEED = 0
@@ -70,7 +70,8 @@ def solve_iteratively(
             basis, image, projected = basis[:0], image[:0], projected[:0, :0]
             continue
         if len(basis) == width or (reached and len(basis) > size and not unsettled[:count].any()):
-            return Spectrum(values[:count], axes[:count], errors[:count] + 100 * ROUNDOFF * values[0], "randomized")
+            errors = errors[:count] + 100 * ROUNDOFF * values[0]
+            return Spectrum(values[:count], axes[:count], errors, "randomized", values[count : count + NEXT_COMPONENTS])
 
         fresh = random.standard_normal((max(size - len(axes), not unsettled.any()), width))
         directions = np.vstack([residuals[unsettled], fresh])

@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from pca_ops.errors import OptionError
+from pca_ops.errors import DataError, OptionError
 
 Array = NDArray[Any]
 T = TypeVar("T")
@@ -23,6 +23,15 @@ class Block:
     positions: Array  # each row's number in the source, from 0
     weights: Array | None = None
     has_gaps: bool = False  # whether values may hold NaN, still to be filled
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        """Rows that are all there is, and have no gaps."""
+        return cls(values, np.arange(len(values)))
+
+    def part(self, rows: slice) -> Self:
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, values=self.values[rows], positions=self.positions[rows], weights=weights)
 
     def where(self, mask: Array) -> Self:
         if mask.all():
@@ -42,9 +51,9 @@ class Block:
 
 
 def gaps_in(values: Array) -> tuple[Array, ...]:
-    """The row and the column of each NaN. Unlike `np.nonzero`, it searches in memory order."""
+    """The row and the column of each NaN or infinity. Unlike `np.nonzero`, it searches in memory order."""
     order: Literal["C", "F"] = "F" if values.flags.f_contiguous else "C"
-    return np.unravel_index(np.flatnonzero(np.isnan(values).ravel(order)), values.shape, order)
+    return np.unravel_index(np.flatnonzero(~np.isfinite(values).ravel(order)), values.shape, order)
 
 
 class Rows(Protocol):
@@ -75,6 +84,14 @@ class Derived:
             return reduce(block) if len(block.values) else None
 
         return self.rows.fold(reduce_derived, merge, footprint)
+
+
+def fold_some(rows: Rows, reduce: Callable[[Block], T], merge: Callable[[T, T], T], footprint: int = 0) -> T:
+    """`Rows.fold`, where having no rows is an error."""
+    folded = rows.fold(reduce, merge, footprint)
+    if folded is None:
+        raise DataError("There are no rows to fit.")
+    return folded
 
 
 def add_into(total: Array, more: Array) -> Array:

@@ -11,6 +11,7 @@ from pca_ops.linalg.summary import Summary
 
 ROUNDOFF = 2.0**-53
 ROUNDOFF_32 = 2.0**-24
+NEXT_COMPONENTS = 8
 _PARTIAL_EIGEN_FROM = 1200  # Below this width, importing SciPy takes longer than computing every vector.
 
 
@@ -22,6 +23,7 @@ class Spectrum:
     axes: Array  # (components, features)
     errors: Array  # estimated absolute error of each square
     solver: str
+    next_squares: Array  # those of the first few components that are left out
 
     def within(self, tolerance: float) -> bool:
         """Whether each singular value is within this relative error."""
@@ -43,9 +45,9 @@ def solve(summary: Summary, scale: Array, wanted: int | float, tolerance: float)
     diagonal = summary.squares / scale**2
     scatter = summary.matrix / scale
     scatter /= scale[:, None]
-    squares, axes = top_eigen(scatter, wanted)
+    squares, axes, next_squares = top_eigen(scatter, wanted)
     inherited = _scatter_errors(summary, diagonal, squares, axes)
-    spectrum = Spectrum(squares, axes, inherited + _eigen_error(squares, len(scale)), "covariance")
+    spectrum = Spectrum(squares, axes, inherited + _eigen_error(squares, len(scale)), "covariance", next_squares)
     if spectrum.within(tolerance) or (inherited > 2 * tolerance * squares).any():
         return spectrum
 
@@ -54,11 +56,11 @@ def solve(summary: Summary, scale: Array, wanted: int | float, tolerance: float)
     exact = _solve_factor(factored.matrix / scale, wanted, tolerance)
     errors = _scatter_errors(summary, diagonal, exact.squares, exact.axes)
     errors += _eigen_error(correlations[::-1], len(scale)) * (exact.axes**2 @ diagonal)
-    return Spectrum(exact.squares, exact.axes, errors, "covariance")
+    return Spectrum(exact.squares, exact.axes, errors, "covariance", exact.next_squares)
 
 
-def top_eigen(symmetric: Array, wanted: int | float) -> tuple[Array, Array]:
-    """The largest eigenvalues, descending, and their vectors as rows. May overwrite its input."""
+def top_eigen(symmetric: Array, wanted: int | float) -> tuple[Array, Array, Array]:
+    """The largest eigenvalues, descending, their vectors as rows, and the next few values. May overwrite its input."""
     size, total = len(symmetric), float(symmetric.trace())
     if size < _PARTIAL_EIGEN_FROM:
         values, vectors = np.linalg.eigh(symmetric)
@@ -68,8 +70,10 @@ def top_eigen(symmetric: Array, wanted: int | float) -> tuple[Array, Array]:
 
         count = wanted if isinstance(wanted, int) else kept_count(eigvalsh(symmetric)[::-1], wanted, total)
         fortran = symmetric if symmetric.flags.f_contiguous else symmetric.T
-        values, vectors = eigh(fortran, subset_by_index=(size - count, size - 1), overwrite_a=True, check_finite=False)
-    return values[::-1][:count].clip(0), np.ascontiguousarray(vectors.T[::-1][:count])
+        first = max(0, size - count - NEXT_COMPONENTS)
+        values, vectors = eigh(fortran, subset_by_index=(first, size - 1), overwrite_a=True, check_finite=False)
+    values = values[::-1].clip(0)
+    return values[:count], np.ascontiguousarray(vectors.T[::-1][:count]), values[count : count + NEXT_COMPONENTS]
 
 
 def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
@@ -94,13 +98,14 @@ def _solve_factor(factor: Array, wanted: int | float, tolerance: float) -> Spect
     rows, width = factor.shape
     if rows < width:
         # The dual: the rows' Gram matrix has the same eigenvalues, and is the smaller one.
-        squares, left = top_eigen(factor @ factor.T, wanted)
+        squares, left, next_squares = top_eigen(factor @ factor.T, wanted)
         errors = np.full(len(squares), _eigen_error(squares, width))
         if (errors <= 2e-3 * tolerance * squares).all():  # The margin keeps the axes orthogonal too.
-            return Spectrum(squares, left @ factor / np.sqrt(squares)[:, None], errors, "svd")
+            return Spectrum(squares, left @ factor / np.sqrt(squares)[:, None], errors, "svd", next_squares)
     _, values, axes = thin_svd(factor)
     count = kept_count(values**2, wanted, float(values @ values))
-    return Spectrum(values[:count] ** 2, axes[:count].copy(), np.zeros(count), "svd")
+    next_squares = values[count : count + NEXT_COMPONENTS] ** 2
+    return Spectrum(values[:count] ** 2, axes[:count].copy(), np.zeros(count), "svd", next_squares)
 
 
 def _eigen_error(descending: Array, width: int) -> float:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
-from pca_ops.linalg.rows import Array
+from pca_ops.errors import OptionError
+from pca_ops.linalg.rows import Array, Block
 from pca_ops.linalg.solvers import ROUNDOFF
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KernelMap:
+    """The step that turns a row into its similarities to the landmarks."""
+
+    kind: ClassVar[str] = "kernel"
     type: str
     gamma: float
     degree: int
@@ -21,6 +26,12 @@ class KernelMap:
     shift: Array  # Rows are standardised as (row - shift) / scale.
     scale: Array
     landmarks: Array  # (landmarks, features): rows of the training data, as they were read
+
+    def apply(self, block: Block) -> Block:
+        return replace(block, values=self.similarities(block.values))
+
+    def invert(self, values: Array) -> Array:
+        raise OptionError("A kernel model cannot turn scores back into features.")
 
     def slices(self, rows: int, size: int) -> Iterator[slice]:
         """Row ranges whose similarities take about this many bytes."""

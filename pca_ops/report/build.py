@@ -10,6 +10,7 @@ import numpy as np
 from pca_ops.fitting.align import SAME_MEANING
 from pca_ops.linalg.rows import Array
 from pca_ops.model.projection import Projection
+from pca_ops.model.version import Version
 from pca_ops.report.summary import (
     MAX_COMPONENTS,
     MAX_LOADINGS,
@@ -32,24 +33,25 @@ from pca_ops.spec.locations import Location
 _NAME_LENGTH = 60
 
 
-def of_model(model: Projection, location: Location) -> Summary:
+def of_model(version: Version, location: Location) -> Summary:
+    model = version.projection
     shares = model.explained_variance_ratio.clip(0, 1)
     return Summary(
         model=_clipped(str(location)),
-        version=model.version or 0,
+        version=version.number,
         n_features=len(model.features),
         n_components=model.n_components,
-        training_rows=model.n_rows,
-        facts=_model_facts(model),
+        training_rows=model.training.n_rows,
+        facts=_model_facts(version),
         scree=_scree(shares),
         components=[] if model.kernel else _components(model, shares),
-        scores=_scores(model.sample_scores),
-        alignment=_alignment(model.alignment),
+        scores=_scores(version.sample_scores),
+        alignment=_alignment(version.alignment),
     )
 
 
-def of_run(job: Job, result: Result, model: Projection, sample_scores: Array) -> Summary:
-    stored = of_model(model, job.model)
+def of_run(job: Job, result: Result, version: Version, sample_scores: Array) -> Summary:
+    stored = of_model(version, job.model)
     partition = ", ".join(f"{name} = {value}" for name, value in (result.partition or {}).items())
     places = {"Source": job.source, "Target": job.transforms and job.target, "Partition": partition}
     return stored.model_copy(
@@ -63,16 +65,20 @@ def of_run(job: Job, result: Result, model: Projection, sample_scores: Array) ->
     )
 
 
-def _model_facts(model: Projection) -> list[tuple[str, str]]:
-    options = model.options
+def _model_facts(version: Version) -> list[tuple[str, str]]:
+    model, options = version.projection, version.options
     steps = {"centred": options["center"], "standardised": options["scale"], "whitened": options["whiten"]}
     facts = {
-        "In force from": model.as_of and f"{model.as_of:%Y-%m-%d %H:%M} UTC",
+        "In force from": f"{version.as_of:%Y-%m-%d %H:%M} UTC",
         "Fit": ", ".join(
-            [f"{model.n_rows:,} rows", *(name for name, used in steps.items() if used), f"solver {model.solver}"]
+            [
+                f"{model.training.n_rows:,} rows",
+                *(name for name, used in steps.items() if used),
+                f"solver {model.training.solver}",
+            ]
         ),
         "Kernel": model.kernel and f"{options['kernel']['type']}, {len(model.kernel.landmarks):,} landmarks",
-        "Window": model.window and f"{len(model.window['partitions']):,} of {model.window['size']:,} partitions",
+        "Window": version.window and f"{len(version.window['partitions']):,} of {version.window['size']:,} partitions",
     }
     return [(name, _clipped(str(value))) for name, value in facts.items() if value]
 

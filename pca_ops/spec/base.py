@@ -5,13 +5,15 @@ from __future__ import annotations
 import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from pca_ops.errors import OptionError, listed, suggestion
+
+T = TypeVar("T")
 
 
 def from_text(value: Any) -> Any:
@@ -35,29 +37,38 @@ class Options(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
-        try:
-            return cls.model_validate(values)
-        except ValidationError as error:
-            # Pydantic's own text repeats the input, which may hold a password.
-            problems = [_problem(detail) for detail in error.errors()]
-        raise OptionError(" ".join(dict.fromkeys(problems)))
+        return validated(cls.model_validate, values)
 
     @model_validator(mode="before")
     @classmethod
     def _known_names_only(cls, values: Any) -> Any:
-        if not isinstance(values, Mapping):
-            return values
-        for name in values:
-            if not re.fullmatch(r"[\w .-]*", str(name)):  # It may be a piece of a URL, with its password.
-                raise ValueError(
-                    "a value stands where an option's name should. Put a space after each colon, and "
-                    "quotes around a value with a comma"
-                )
-            if name not in cls.model_fields:
-                hint = suggestion(str(name), cls.model_fields) or f" Known: {listed(list(cls.model_fields), 40)}."
-                raise ValueError(f"unknown option {name!r}.{hint}")
-        parsed = {name: from_text(value) for name, value in values.items()}
-        return {name: value for name, value in parsed.items() if value is not None}
+        return given_only(values, cls.model_fields) if isinstance(values, Mapping) else values
+
+
+def given_only(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """The options that are not None, with rendered text undone. An unknown name is an error."""
+    for name in values:
+        if not re.fullmatch(r"[\w .-]*", str(name)):  # It may be a piece of a URL, with its password.
+            raise ValueError(
+                "a value stands where an option's name should. Put a space after each colon, and "
+                "quotes around a value with a comma"
+            )
+        if name not in known:
+            hint = suggestion(str(name), known) or f" Known: {listed(list(dict.fromkeys(known)), 40)}."
+            raise ValueError(f"unknown option {name!r}.{hint}")
+    parsed = {name: from_text(value) for name, value in values.items()}
+    return {name: value for name, value in parsed.items() if value is not None}
+
+
+def validated(validate: Callable[[Any], T], value: Any) -> T:
+    """What `validate` makes of the value, or an OptionError. Pydantic's own text could repeat a password."""
+    try:
+        return validate(value)
+    except ValidationError as error:
+        problems = [_problem(detail) for detail in error.errors()]
+    except ValueError as error:
+        problems = [_problem({"loc": (), "msg": str(error), "type": "value_error"})]
+    raise OptionError(" ".join(dict.fromkeys(problems)))
 
 
 def _problem(detail: Mapping[str, Any]) -> str:

@@ -10,10 +10,10 @@ from urllib.parse import unquote
 from pydantic import Field, field_validator, model_validator
 
 from pca_ops.spec.base import Options
-from pca_ops.spec.locations import Location
+from pca_ops.spec.secrets import secret_values
 
 
-class Engine(Options):
+class EngineOptions(Options):
     """Where a job's work runs."""
 
     type: Literal["local", "spark"] = Field("local", description="local uses this machine's threads.")
@@ -49,4 +49,4 @@ class Engine(Options):
 
     def secrets(self) -> Iterator[str]:
         parameters = {name: unquote(value) for name, value in re.findall(r";([^=;]+)=([^;]+)", self.remote or "")}
-        yield from Location.model_construct(storage_options=parameters | self.config).secrets()
+        yield from secret_values(parameters | self.config)

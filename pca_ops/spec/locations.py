@@ -1,123 +1,206 @@
-"""Where a source, target or model lives."""
+"""Where a source, target or model lives. Each form that users write is a type of its own."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
-from urllib.parse import parse_qsl, unquote, urlencode
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PlainValidator, field_validator, model_validator
 
-from pca_ops.spec.base import Options
+from pca_ops.result import PublicLocation
+from pca_ops.spec.base import Options, from_text, given_only, validated
+from pca_ops.spec.secrets import public_settings, secret_values, split_query, url_secrets, without_secrets
 from pca_ops.spec.values import plain_value
 
-_USER_INFO = re.compile(r"(?<=://)([^:/]*):(.*)@(?=[^@]*$)", re.DOTALL)
-_SECRET_NAME = re.compile(r"pass|pwd|secret|token|key$|sig|credential|odbc_connect|connection_string", re.IGNORECASE)
-_PUBLIC_STORAGE_OPTIONS = {"endpoint_url", "region_name", "anon", "account_name", "project", "client_kwargs"}
 # Narrower than any two braces, since '{{1,2},{3,4}}' is an array.
 _TEMPLATE_IN_SQL = re.compile(r"\{\{-?(\s[^{}]*|[A-Za-z_][\w.]*([|(\[][^{}]*)?)}}|\{%-?\s*(if|for|set)\b")
+_UNRENDERED = "it holds a {{ template }}, which only the Airflow operator renders"
 _MAPPING_TEXT = re.compile(r"""['"\s]*\{\s*['"\w\\“]""")
 _DATABASE_URL = re.compile(r"(postgres(ql)?|mysql|mariadb|sqlite|mssql|oracle)(\+\w+)?://")
 
 
-class Location(Options):
-    """A path, or a table, query or model store in a database."""
+class _Form(Options):
+    """What all locations share. The `str` of one names it in messages, without its secrets."""
 
-    path: str | None = Field(None, min_length=1, description="A local path, or a URL that fsspec opens.")
+    def secrets(self) -> Iterator[str]:
+        """The texts that must reach no log, error or result."""
+        yield from ()
+
+    def public(self, **changes: Any) -> PublicLocation:
+        """The location as users write it, without its secrets. A change to None takes a key out."""
+        form = {**self.model_dump(mode="json", exclude_defaults=True), **changes}
+        form["storage_options"] = public_settings(form.get("storage_options", {}))
+        form.update({key: without_secrets(form[key]) for key in ("url", "path") if form.get(key)})
+        form = {key: value for key, value in form.items() if value}
+        return form["path"] if list(form) == ["path"] else form
+
+    @field_validator("path", "table", "name", "parameters", check_fields=False)
+    @classmethod
+    def _is_rendered(cls, value: Any) -> Any:
+        texts = value.values() if isinstance(value, dict) else [value]
+        if any("{{" in str(text) for text in texts):
+            raise ValueError(_UNRENDERED)
+        return value
+
+
+class PathLocation(_Form):
+    """A file, a folder or a glob, on a disk or an object store."""
+
+    path: str = Field(min_length=1, description="A local path, or a URL that fsspec opens.")
     storage_options: dict[str, Any] = Field({}, repr=False, description="Options for the path's file system.")
     conn_id: str | None = Field(None, min_length=1, description="An Airflow connection.")
-    url: str | None = Field(None, min_length=1, repr=False, description="A SQLAlchemy URL.")
-    table: str | None = Field(None, min_length=1, description="A table, as name or schema.name.")
-    sql: str | None = Field(None, min_length=1, description="A query; :name binds a parameter.")
-    parameters: dict[str, Any] = Field({}, description="Values for the query's parameters.")
-    name: str | None = Field(None, min_length=1, max_length=200, description="A model's name in a database.")
 
-    @model_validator(mode="before")
+    @field_validator("path", mode="before")
     @classmethod
-    def _text_is_a_path(cls, value: Any) -> Any:
-        if isinstance(value, str) and _MAPPING_TEXT.match(value):  # As a path, it would show its secrets.
-            raise ValueError("it starts like a mapping, but is not valid JSON. Check its quotes, commas and braces")
-        value = {"path": value} if isinstance(value, str | os.PathLike) else value
-        if isinstance(value, Mapping) and isinstance(value.get("path"), os.PathLike):
-            return {**value, "path": os.fspath(value["path"])}
-        return value
+    def _path_is_text(cls, path: Any) -> Any:
+        path = os.fspath(path) if isinstance(path, os.PathLike) else path
+        if _DATABASE_URL.match(str(path)):
+            raise ValueError("a database is written {'url': ..., 'table': ...}, not as a path")
+        return path
+
+    def secrets(self) -> Iterator[str]:
+        yield from url_secrets(self.path)
+        yield from secret_values(self.storage_options)
+
+    def __str__(self) -> str:
+        return without_secrets(self.path)
+
+
+class DatabaseLocation(_Form):
+    """Something in a database, which is reached by an Airflow connection or by a URL."""
+
+    conn_id: str | None = Field(None, min_length=1, description="An Airflow connection.")
+    url: str | None = Field(None, min_length=1, repr=False, description="A SQLAlchemy URL.")
+
+    @field_validator("url")
+    @classmethod
+    def _query_holds_no_at_sign(cls, url: str) -> str:
+        """SQLAlchemy would take all that comes before one for the password."""
+        address, query = split_query(url)
+        return f"{address}?{query.replace('@', '%40')}" if query else url
+
+    @model_validator(mode="after")
+    def _one_way_to_connect(self) -> Self:
+        if self.url and self.conn_id:
+            raise ValueError("give 'conn_id' or 'url', not both")
+        if not (self.url or self.conn_id):
+            raise ValueError("give the database, as 'conn_id' or 'url'")
+        return self
+
+    @property
+    def database(self) -> str:
+        """The database, for messages."""
+        return self.conn_id or without_secrets(self.url or "")
+
+    def secrets(self) -> Iterator[str]:
+        yield from url_secrets(self.url or "")
+
+
+class TableLocation(DatabaseLocation):
+    """A table or a view in a database."""
+
+    table: str = Field(min_length=1, description="A table, as name or schema.name.")
+
+    def __str__(self) -> str:
+        return f"table {self.table} in {self.database}"
+
+
+class QueryLocation(DatabaseLocation):
+    """A query, as a source."""
+
+    sql: str = Field(min_length=1, description="A query; :name binds a parameter.")
+    parameters: dict[str, Any] = Field({}, description="Values for the query's parameters.")
+
+    @field_validator("sql")
+    @classmethod
+    def _query_is_rendered(cls, sql: str) -> str:
+        if _TEMPLATE_IN_SQL.search(sql):
+            raise ValueError(_UNRENDERED)
+        return sql
 
     @field_validator("parameters")
     @classmethod
     def _parameters_are_plain(cls, parameters: dict[str, Any]) -> dict[str, Any]:
         return {name: plain_value(value) for name, value in parameters.items()}
 
-    @model_validator(mode="after")
-    def _one_form(self) -> Self:
-        if sum(part is not None for part in (self.path, self.table, self.sql, self.name)) != 1:
-            raise ValueError("give exactly one of 'path', 'table', 'sql' (a source) and 'name' (a model)")
-        if self.path and (self.url or _DATABASE_URL.match(self.path)):
-            raise ValueError("a database is written {'url': ..., 'table': ...}, not as a path")
-        if self.url and self.conn_id:
-            raise ValueError("give 'conn_id' or 'url', not both")
-        if (self.sql or self.name) and not self.in_database:
-            raise ValueError("give the database, as 'conn_id' or 'url'")
-        if self.parameters and not self.sql:
-            raise ValueError("'parameters' go with 'sql'")
-        if self.storage_options and not self.path:
-            raise ValueError("'storage_options' go with 'path'")
-        texts = map(str, [self.path, self.table, self.name, *self.parameters.values()])
-        if any("{{" in text for text in texts) or _TEMPLATE_IN_SQL.search(self.sql or ""):
-            raise ValueError("it holds a {{ template }}, which only the Airflow operator renders")
-        return self
+    def __str__(self) -> str:
+        return f"the query in {self.database}"
 
-    @property
-    def in_database(self) -> bool:
-        return self.path is None and bool(self.url or self.conn_id)
 
-    def secrets(self) -> Iterator[str]:
-        for address in filter(None, (self.url, self.path)):
-            yield from url_secrets(address)
-        yield from _secret_values(self.storage_options)
+class StoreLocation(DatabaseLocation):
+    """A model's versions in a database."""
 
-    def public(self, **changes: Any) -> str | dict[str, Any]:
-        """The location as users write it, without its secrets."""
-        form = {**self.model_dump(mode="json", exclude_defaults=True), **changes}
-        form["storage_options"] = _public_options(self.storage_options)
-        form.update({key: without_secrets(form[key]) for key in ("url", "path") if form.get(key)})
-        form = {key: value for key, value in form.items() if value}
-        return form["path"] if list(form) == ["path"] else form
+    name: str = Field(min_length=1, max_length=200, description="A model's name in a database.")
 
     def __str__(self) -> str:
-        if self.path:
-            return without_secrets(self.path)
-        what = f"table {self.table}" if self.table else f"model {self.name}" if self.name else "the query"
-        where = self.conn_id or without_secrets(self.url or "")
-        return f"{what} in {where}" if where else what
+        return f"model {self.name} in {self.database}"
 
 
-def url_secrets(url: str) -> Iterator[str]:
-    if user_info := _USER_INFO.search(url):
-        yield from (user_info[2], unquote(user_info[2]))
-    yield from _secret_values(dict(parse_qsl(url.partition("?")[2])))
+class SparkTableLocation(_Form):
+    """A table or a view in Spark's catalog."""
+
+    table: str = Field(min_length=1, description="A table in Spark's catalog.")
+
+    def __str__(self) -> str:
+        return f"table {self.table}"
 
 
-def without_secrets(url: str) -> str:
-    address, _, query = _USER_INFO.sub(r"\1@", url).partition("?")
-    pairs = parse_qsl(query)
-    kept = [(name, value) for name, value in pairs if not _SECRET_NAME.search(name)]
-    query = query if kept == pairs else urlencode(kept)
-    return f"{address}?{query}" if query else address
+SourceLocation = PathLocation | TableLocation | QueryLocation | SparkTableLocation
+TargetLocation = PathLocation | TableLocation | SparkTableLocation
+ModelLocation = PathLocation | StoreLocation
+Location = SourceLocation | StoreLocation
+
+# Each form is known by one key.
+_FORMS: dict[str, type[Location]] = {
+    "path": PathLocation,
+    "table": TableLocation,
+    "sql": QueryLocation,
+    "name": StoreLocation,
+}
 
 
-def _secret_values(options: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in options.items():
-        if isinstance(value, Mapping):
-            yield from _secret_values(value)
-        elif isinstance(value, str) and _SECRET_NAME.search(name):
-            yield value
+def parse_location(value: Any) -> Location:
+    """A location from a path or a mapping, either of which may be rendered text."""
+    return validated(_location, from_text(value))
 
 
-def _public_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: _public_options(value) if isinstance(value, Mapping) else value
-        for name, value in options.items()
-        if name in _PUBLIC_STORAGE_OPTIONS
-    }
+def _location(value: object) -> Location:
+    if isinstance(value, Location):
+        return value
+    if isinstance(value, str) and _MAPPING_TEXT.match(value):  # As a path, it would show its secrets.
+        raise ValueError("it starts like a mapping, but is not valid JSON. Check its quotes, commas and braces")
+    if isinstance(value, str | os.PathLike):
+        return PathLocation.model_validate({"path": value})
+    if not isinstance(value, Mapping):
+        raise ValueError("should be a path, or a mapping of options")
+    given = given_only(value, [name for form in _FORMS.values() for name in form.model_fields])
+    given = {name: entry for name, entry in given.items() if entry != {}}
+    return _form_of(given).model_validate(given)
+
+
+def _form_of(given: dict[str, Any]) -> type[Location]:
+    keys = [key for key in _FORMS if key in given]
+    if len(keys) != 1:
+        raise ValueError("give exactly one of 'path', 'table', 'sql' (a source) and 'name' (a model)")
+    form = _FORMS[keys[0]]
+    for name in given.keys() - form.model_fields.keys():
+        partners = " or ".join(repr(key) for key, other in _FORMS.items() if name in other.model_fields)
+        raise ValueError(f"{name!r} goes with {partners}, not with {keys[0]!r}")
+    return SparkTableLocation if list(given) == ["table"] else form
+
+
+def _one_of(forms: Any, otherwise: str) -> PlainValidator:
+    def validate(value: Any) -> Any:
+        location = _location(value)
+        if not isinstance(location, forms):
+            raise ValueError(otherwise)
+        return location
+
+    return PlainValidator(validate, json_schema_input_type=str | forms)
+
+
+SourceOption = Annotated[SourceLocation, _one_of(SourceLocation, "a 'source' takes a 'path', a 'table' or 'sql'")]
+TargetOption = Annotated[TargetLocation, _one_of(TargetLocation, "a 'target' takes a 'path' or a 'table'")]
+ModelOption = Annotated[ModelLocation, _one_of(ModelLocation, "a 'model' takes a 'path', or a database and a 'name'")]

@@ -49,9 +49,8 @@ def job_file_schema() -> dict[str, Any]:
             if name != DagSettings.__name__ and option != DAG_KEY:
                 group["properties"][option] = _or_template(rule)
     short_forms = {
-        "Location": {"type": "string", "minLength": 1},
         "Monitor": {"const": True},
-        **{name: groups[name]["properties"]["type"]["anyOf"][0] for name in ("Kernel", "Engine")},
+        **{name: groups[name]["properties"]["type"]["anyOf"][0] for name in ("Kernel", "EngineOptions")},
     }
     for name, form in short_forms.items():
         groups[name] = {"anyOf": [form, groups[name]]}

@@ -11,7 +11,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ByteSize, PlainValidator, TypeAdapter, ValidationError
 
-PartitionValue = str | int | bool | date
 _SMALLEST_MEMORY = 16_000_000
 
 
@@ -66,15 +65,9 @@ def moment(value: Any) -> datetime:
         raise ValueError(f"should lie within the years 1 to 9999 in UTC, not {when}") from None
 
 
-def exact_time(value: PartitionValue, time_type: str) -> date | None:
-    """The value as a date, a timestamp (in UTC) or a timestamptz, or None where that type cannot hold it unchanged."""
-    try:
-        when = moment(value)
-    except ValueError:
-        return None
-    if time_type == "date":
-        return when.date() if when.time() == time() else None
-    return when if time_type == "timestamptz" else when.replace(tzinfo=None)
+def natural_order(text: str) -> list[tuple[int, str]]:
+    """A sort key that puts part-2 before part-10."""
+    return [(int(part) if index % 2 else -1, part) for index, part in enumerate(re.split(r"([0-9]+)", text))]
 
 
 def plain_value(value: Any) -> Any:
@@ -95,34 +88,9 @@ def _memory(value: Any) -> int:
     raise ValueError(f"should be a size of at least 16MB, such as '512MB' or '2GB', not {value!r}")
 
 
-def _partition(value: Any) -> dict[str, PartitionValue]:
-    if not isinstance(value, Mapping):
-        raise ValueError("should map each column to its value, such as {'ds': '2026-01-31'}")
-    return {str(column): _partition_value(str(column), plain_value(entry)) for column, entry in value.items()}
-
-
-def _partition_value(column: str, value: Any) -> PartitionValue:
-    if isinstance(value, datetime):
-        return value.isoformat()
-    if isinstance(value, Integral) and not isinstance(value, bool):
-        return int(value)
-    if not isinstance(value, PartitionValue) or str(value).strip() in ("", "None", "__HIVE_DEFAULT_PARTITION__"):
-        raise ValueError(f"column {column!r} needs text, a whole number or a date, not {value!r}")
-    if re.search(r"\{\{.*}}", str(value)):
-        raise ValueError(f"column {column!r} holds the template {value!r}, which only the Airflow operator renders")
-    return value
-
-
-def partition_text(value: PartitionValue) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
 Names = Annotated[list[str], BeforeValidator(_names, json_schema_input_type=list[str | int] | str)]
 Components = Annotated[int | float, PlainValidator(count_or_fraction, json_schema_input_type=float | str)]
 Scale = Annotated[bool | Literal["keep"], PlainValidator(_scale, json_schema_input_type=bool | Literal["keep"])]
-Version = Annotated[int | Literal["latest"], PlainValidator(_version, json_schema_input_type=int | str)]
+VersionChoice = Annotated[int | Literal["latest"], PlainValidator(_version, json_schema_input_type=int | str)]
 Moment = Annotated[datetime, PlainValidator(moment, json_schema_input_type=str)]
 Memory = Annotated[int, PlainValidator(_memory, json_schema_input_type=str | int)]
-Partition = Annotated[
-    dict[str, PartitionValue], PlainValidator(_partition, json_schema_input_type=dict[str, str | int | bool])
-]

@@ -13,8 +13,8 @@ from pca_ops.connectors.sql.sink import Connect
 from pca_ops.connectors.sql.text import TableName
 from pca_ops.data.arrays import repeated
 from pca_ops.data.output import VERSION_COLUMN
-from pca_ops.result import Location as PublicLocation
-from pca_ops.spec.locations import Location
+from pca_ops.result import PublicLocation
+from pca_ops.spec.locations import StoreLocation
 
 _FILES = TableName(None, "pca_model_files")
 _FILE_SCHEMA = pa.schema({"model": pa.string(), "path": pa.string(), "part": pa.int64(), "content": pa.binary()})
@@ -22,7 +22,7 @@ _PART_BYTES = 1_000_000  # MySQL limits the size of a statement.
 
 
 class DatabaseShelf:
-    def __init__(self, connect: Connect, location: Location) -> None:
+    def __init__(self, connect: Connect, location: StoreLocation) -> None:
         self._connect, self._location, self._model = connect, location, str(location.name)
 
     def __str__(self) -> str:

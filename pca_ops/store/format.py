@@ -1,103 +1,183 @@
-"""The stored form of models and summaries: a NumPy .npz of plain arrays, one of which is a JSON header."""
+"""The stored form of versions and summaries. docs/format.md describes it."""
 
 from __future__ import annotations
 
-import io
-import json
-import zipfile
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
-from pca_ops.errors import ModelError
+from pca_ops.fitting.drift import Gaps
+from pca_ops.fitting.tails import Tails
 from pca_ops.linalg.summary import Summary
-from pca_ops.model.kernel import KernelMap
-from pca_ops.model.projection import Projection
+from pca_ops.model.calibration import Calibration, Distribution
+from pca_ops.model.features import FeatureSchema, Part
+from pca_ops.model.projection import Projection, Training
+from pca_ops.model.steps import Step
+from pca_ops.model.version import Version
+from pca_ops.spec.model_options import ModelOptions
+from pca_ops.store import format_1
+from pca_ops.store.archive import Archive, NewerContentError, decoding
 
-FORMAT_VERSION = 1
-_MODEL_VALUES = (
-    *("version", "features", "list_column", "options", "solver"),
-    *("n_rows", "total_weight", "total_variance", "alignment", "window"),
-)
-_MODEL_ARRAYS = (
-    *("mean", "scale", "components", "explained_variance", "feature_mean", "feature_variance"),
-    *("sample_scores", "score_covariance", "spe_moments"),
-)
-_KERNEL_VALUES = ("type", "gamma", "degree", "coef0")
-_KERNEL_ARRAYS = ("shift", "scale", "landmarks")
+T = TypeVar("T")
+
+_PARTS: dict[str, type[Part]] = {part.kind: part for part in get_args(Part)}
+_STEPS: dict[str, type[Step]] = {step.kind: step for step in get_args(Step)}
+_UNPREFIXED_STEPS = ("scale", "project")  # Their arrays are mean, scale, components and so on.
 
 
 @dataclass(frozen=True)
-class StoredSummary:
+class PartitionSummary:
     """One partition's summary, in factor form, with what is needed to merge it safely."""
 
     summary: Summary
-    features: list[str]
-    list_column: str | None
+    schema: FeatureSchema
     float32: bool
     weight: str | None
+    gaps: Gaps | None
+    tails: Tails | None
 
 
-def encode_model(model: Projection) -> bytes:
-    header = {name: getattr(model, name) for name in _MODEL_VALUES}
-    header["as_of"] = model.as_of and model.as_of.isoformat()
-    arrays = {name: getattr(model, name) for name in _MODEL_ARRAYS if getattr(model, name) is not None}
-    if model.kernel:
-        header["kernel"] = {name: getattr(model.kernel, name) for name in _KERNEL_VALUES}
-        header["holds_sampled_rows"] = len(model.kernel.landmarks)
-        arrays |= {f"kernel_{name}": getattr(model.kernel, name) for name in _KERNEL_ARRAYS}
-    return _encode(header, arrays)
+def encode_version(version: Version) -> bytes:
+    """A version as the content of its file."""
+    model, lists = version.projection, version.projection.schema.lists
+    archive = Archive({}, {"sample_scores": version.sample_scores})
+    archive.header.update(
+        version=version.number,
+        as_of=version.as_of.isoformat(),
+        identity=version.identity,
+        family=version.family,
+        features=model.features,
+        list_column=lists[0].column if lists else None,
+        schema=_schema_entries(model.schema),
+        options=model.options.stored(),
+        steps=[{"step": step.kind, **_put(archive, step, _prefix(step.kind))} for step in model.steps],
+        training=_put(archive, model.training),
+        calibration=_put_calibration(archive, model.calibration),
+        alignment=version.alignment,
+        window=version.window,
+    )
+    return archive.encode()
 
 
-def decode_model(content: bytes, where: str) -> Projection:
-    with _decoded(content, where) as (header, arrays):
-        kernel = None
-        if "kernel" in header:
-            kernel = KernelMap(**header["kernel"], **{name: arrays[f"kernel_{name}"] for name in _KERNEL_ARRAYS})
-        fields = {name: header[name] for name in _MODEL_VALUES}
-        fields |= {name: arrays[name] for name in _MODEL_ARRAYS if name in arrays}
-        return Projection(**fields, kernel=kernel, as_of=datetime.fromisoformat(header["as_of"]))
+def decode_version(content: bytes, where: str, first_content: Callable[[], bytes]) -> Version:
+    """A version from a file of any released format. `first_content` gives the file of the store's first version."""
+    with decoding(content, where) as archive:
+        if archive.header["format_version"] == 1:
+            archive = format_1.upgrade_version(archive, content, first_content)
+        header = archive.header
+        for name in header["options"]:
+            _known(ModelOptions.model_fields, name, "option")
+        model = Projection(
+            schema=_schema(header["schema"]),
+            options=ModelOptions.restored(header["options"]),
+            steps=tuple(
+                _get(archive, _known(_STEPS, entry["step"], "step"), entry, _prefix(entry["step"]))
+                for entry in header["steps"]
+            ),
+            training=_get(archive, Training, header["training"]),
+            calibration=_get_calibration(archive),
+        )
+        return Version(
+            model,
+            header["window"],
+            header["alignment"],
+            archive.arrays["sample_scores"],
+            number=header["version"],
+            as_of=datetime.fromisoformat(header["as_of"]),
+            identity=header["identity"],
+            family=header["family"],
+        )
 
 
-def encode_summary(stored: StoredSummary) -> bytes:
-    summary = stored.summary
-    header = {name: getattr(stored, name) for name in ("features", "list_column", "float32", "weight")}
-    header |= {"n_rows": summary.rows, "total_weight": summary.weight}
-    return _encode(header, {"origin": summary.origin, "offset": summary.offset, "factor": summary.matrix})
+def encode_summary(stored: PartitionSummary) -> bytes:
+    """A partition's summary as the content of its file."""
+    summary, gaps = stored.summary, stored.gaps
+    archive = Archive({}, {"origin": summary.origin, "offset": summary.offset, "factor": summary.matrix})
+    archive.header.update(
+        features=stored.schema.names,
+        schema=_schema_entries(stored.schema),
+        float32=stored.float32,
+        weight=stored.weight,
+        n_rows=summary.rows,
+        total_weight=summary.weight,
+    )
+    if gaps:
+        archive.header["gaps"] = {"rows": gaps.rows, "dropped": gaps.dropped, "by_column": gaps.by_column.tolist()}
+    if stored.tails:
+        archive.header["tails"] = _put(archive, stored.tails, "tail_")
+    return archive.encode()
 
 
-def decode_summary(content: bytes, where: str) -> StoredSummary:
-    with _decoded(content, where) as (header, arrays):
-        counts = header["n_rows"], header["total_weight"]
-        summary = Summary(*counts, arrays["origin"], arrays["offset"], arrays["factor"], "factor")
-        return StoredSummary(summary, header["features"], header["list_column"], header["float32"], header["weight"])
+def decode_summary(content: bytes, where: str) -> PartitionSummary:
+    """A partition's summary from a file of any released format."""
+    with decoding(content, where) as archive:
+        if archive.header["format_version"] == 1:
+            archive = format_1.upgrade_summary(archive)
+        header, arrays = archive.header, archive.arrays
+        schema, gaps, tails = _schema(header["schema"]), None, None
+        if counts := header.get("gaps"):
+            gaps = Gaps(schema, counts["rows"], counts["dropped"], np.array(counts["by_column"]))
+        if "tails" in header:
+            tails = _get(archive, Tails, header["tails"], "tail_")
+        summary = Summary(
+            header["n_rows"], header["total_weight"], arrays["origin"], arrays["offset"], arrays["factor"], "factor"
+        )
+        return PartitionSummary(summary, schema, header["float32"], header["weight"], gaps, tails)
 
 
-def _encode(header: dict[str, Any], arrays: dict[str, Any]) -> bytes:
-    text = json.dumps({"format_version": FORMAT_VERSION, **header}, allow_nan=False)
-    content = io.BytesIO()
-    np.savez(content, header=np.array(text.encode()), **arrays)
-    return content.getvalue()
+def _prefix(step: str) -> str:
+    return "" if step in _UNPREFIXED_STEPS else f"{step}_"
 
 
-@contextmanager
-def _decoded(content: bytes, where: str) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-    try:
-        # Checked first, as a damaged array header would end the read before its checksum is reached.
-        if damaged := zipfile.ZipFile(io.BytesIO(content)).testzip():
-            raise ValueError(f"bad checksum for {damaged}")
-        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-            header = json.loads(archive["header"].item())
-            if header["format_version"] > FORMAT_VERSION:
-                raise ModelError(
-                    f"{where} has format version {header['format_version']}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade airflow-provider-pca."
-                )
-            yield header, dict(archive)
-    except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, TypeError, EOFError, RuntimeError, OSError) as error:
-        raise ModelError(f"{where} is damaged ({error}). Restore it from a backup, or retire or rerun it.") from None
+def _put(archive: Archive, record: Any, prefix: str = "") -> dict[str, Any]:
+    """Add a dataclass's arrays to the archive, and return its other values, for the header."""
+    values = {}
+    for field in fields(record):
+        value = getattr(record, field.name)
+        if isinstance(value, np.ndarray):
+            archive.arrays[prefix + field.name] = value
+        elif value is not None:
+            values[field.name] = value
+    return values
+
+
+def _get(archive: Archive, kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+    """The dataclass that `_put` stored. A field that is absent takes its default."""
+    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    arrays = {name: archive.arrays[prefix + name] for name in names if prefix + name in archive.arrays}
+    return kind(**arrays, **{name: values[name] for name in names if name in values})
+
+
+def _put_calibration(archive: Archive, calibration: Calibration | None) -> dict[str, Any] | None:
+    if not calibration:
+        return None
+    if calibration.t2 and calibration.spe:
+        _put(archive, calibration.t2, "t2_")
+        _put(archive, calibration.spe, "spe_")
+    return {"spe_mean": calibration.spe_mean, "spe_variance": calibration.spe_variance, "rows": calibration.rows}
+
+
+def _get_calibration(archive: Archive) -> Calibration | None:
+    if not (values := archive.header["calibration"]):
+        return None
+    seen = {name: _get(archive, Distribution, {}, f"{name}_") for name in ("t2", "spe") if values["rows"]}
+    return _get(archive, Calibration, values | seen)
+
+
+def _schema_entries(schema: FeatureSchema) -> list[dict[str, Any]]:
+    return [{"kind": part.kind, **vars(part)} for part in schema.parts]
+
+
+def _schema(entries: list[dict[str, Any]]) -> FeatureSchema:
+    kinds = [_known(_PARTS, entry["kind"], "kind of feature") for entry in entries]
+    return FeatureSchema(tuple(_get(Archive({}), kind, entry) for kind, entry in zip(kinds, entries, strict=True)))
+
+
+def _known(choices: Mapping[str, T], name: str, what: str) -> T:
+    """A later release can add steps, kinds of feature and options. To score without them would be wrong."""
+    if name not in choices:
+        raise NewerContentError(f"the {what} {name!r}")
+    return choices[name]

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from pca_ops.connectors.files.place import Place
 from pca_ops.connectors.files.staging import put
 from pca_ops.errors import ModelError, StorageError
-from pca_ops.result import Location as PublicLocation
-from pca_ops.spec.locations import Location
+from pca_ops.result import PublicLocation
+from pca_ops.spec.locations import PathLocation
 
 
 class Shelf(Protocol):
@@ -39,7 +39,7 @@ class Shelf(Protocol):
 
 
 class FolderShelf:
-    def __init__(self, place: Place, location: Location) -> None:
+    def __init__(self, place: Place, location: PathLocation) -> None:
         self.place, self._location = place, location
         if place.fs.isfile(place.path):
             raise ModelError(f"The model location {place} is a file. Name the folder that holds the model's versions.")

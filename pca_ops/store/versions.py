@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from typing import Literal, Self
@@ -14,109 +17,170 @@ from pca_ops.control import Control
 from pca_ops.data.output import SIDE_TABLES
 from pca_ops.errors import ModelError, listed
 from pca_ops.linalg.rows import T
-from pca_ops.model.projection import Projection
-from pca_ops.spec.locations import Location
-from pca_ops.store.format import decode_model, encode_model
+from pca_ops.model.version import FORMAT_1_PREFIX, Fit, Version
+from pca_ops.spec.locations import ModelLocation, PathLocation
+from pca_ops.store.format import decode_version, encode_version
 from pca_ops.store.shelf import FolderShelf, Shelf
+from pca_ops.store.summaries import STAMP, STAMP_PATTERN, SummaryStore
 
-STAMP = "%Y%m%dT%H%M%S.%fZ"
-STAMP_PATTERN = r"\d{8}T\d{6}\.\d{6}Z"
+_MARKER = re.compile(rf"(?P<number>\d+)_(?P<date>{STAMP_PATTERN})(_[0-9a-f]+(_(?P<window>[0-9a-f]+))?)?")
 
 
 @dataclass(frozen=True, order=True)
 class Entry:
-    """Ordered by precedence: a later date wins, and on one date the later version."""
+    """What a listing tells of a version. Ordered by precedence: a later date wins, and on one date the later number."""
 
     as_of: datetime
-    version: int
+    number: int
     retired: bool
+    window: str | None  # the digest of the partitions that it was fitted on
 
 
 class ModelStore:
-    """Creating `versions/N.npz` is the one commit point. The empty files under `dates/` only save opening each."""
+    """Creating `versions/N.npz` is the one commit point. The empty markers under `dates/` save opening each."""
 
     def __init__(self, shelf: Shelf) -> None:
-        self.shelf = shelf
+        self.shelf, self.summaries = shelf, SummaryStore(shelf)
 
     @classmethod
-    def open(cls, location: Location, connections: Connections, must_exist: bool = False) -> Self:
-        if location.path:
+    def open(cls, location: ModelLocation, connections: Connections, must_exist: bool = False) -> Self:
+        """`must_exist` stops SQLite from creating a database."""
+        if isinstance(location, PathLocation):
             return cls(FolderShelf(connections.place(location), location))
         from pca_ops.store.database import DatabaseShelf
 
         return cls(DatabaseShelf(partial(connections.session, location, must_exist), location))
 
     def entries(self) -> list[Entry]:
-        numbers = [int(name[:-4]) for name in self.shelf.names("versions") if re.fullmatch(r"\d+\.npz", name)]
-        if not numbers:
+        """One for each version, in the order in which they take effect."""
+        if not (numbers := self._numbers()):
             return []
-        marks = (re.fullmatch(rf"(\d+)_({STAMP_PATTERN})", name) for name in self.shelf.names("dates"))
-        dates = {int(mark[1]): datetime.fromisoformat(mark[2]) for mark in marks if mark}
-        retired = {int(name) for name in self.shelf.names("retired") if name.isdigit()}
-        return sorted(Entry(dates.get(n) or _date(self.load(n)), n, n in retired) for n in numbers)
+        markers, retired = self._markers(), self._retired()
+        entries = []
+        for number in numbers:
+            found = markers.get(number, [])
+            name = found[0] if len(found) == 1 else _marker_name(self.load(number))
+            marker = _MARKER.fullmatch(name)
+            assert marker
+            entries.append(Entry(datetime.fromisoformat(marker["date"]), number, number in retired, marker["window"]))
+        return sorted(entries)
 
-    def load(self, version: int) -> Projection:
+    def load(self, number: int) -> Version:
         try:
-            content = self.shelf.get(f"versions/{version:06}.npz")
+            content = self.shelf.get(_version_key(number))
         except FileNotFoundError:
-            known = sorted((entry.version for entry in self.entries()), reverse=True)
-            raise ModelError(f"{self.shelf} has no version {version}. Its versions: {listed(known)}.") from None
-        model = decode_model(content, f"Version {version} of {self.shelf}")
-        if model.version != version:
-            raise ModelError(f"The file of version {version} in {self.shelf} holds version {model.version}.")
-        return model
+            known = sorted(self._numbers(), reverse=True)
+            raise ModelError(f"{self.shelf} has no version {number}. Its versions: {listed(known)}.") from None
+        version = decode_version(content, f"Version {number} of {self.shelf}", self._first_content)
+        if version.number != number:
+            raise ModelError(f"The file of version {number} in {self.shelf} holds version {version.number}.")
+        return version
 
-    def find(self, version: int | Literal["latest"] | None, as_of: datetime | None) -> Projection | None:
+    def find(self, pinned: int | Literal["latest"] | None, as_of: datetime | None) -> Version | None:
         """A pinned version, else the one in force."""
-        if isinstance(version, int):
-            return self.load(version)
-        entry = in_force(self.entries(), datetime.max.replace(tzinfo=UTC) if version else as_of)
-        return self.load(entry.version) if entry else None
+        if isinstance(pinned, int):
+            return self.load(pinned)
+        entry = in_force(self.entries(), datetime.max.replace(tzinfo=UTC) if pinned else as_of)
+        return self.load(entry.number) if entry else None
 
-    def require(self, version: int | Literal["latest"] | None, as_of: datetime | None = None) -> Projection:
-        if model := self.find(version, as_of):
-            return model
+    def require(self, pinned: int | Literal["latest"] | None, as_of: datetime | None = None) -> Version:
+        """As `find`, where having none is an error."""
+        if version := self.find(pinned, as_of):
+            return version
         state = "Every version is retired" if self.entries() else "No model is stored"
         raise ModelError(f"{state} in {self.shelf}. Check the location, or fit one first with mode='fit' or 'auto'.")
 
-    def commit(
-        self, finish: Callable[[Projection | None], Projection], as_of: datetime | None
-    ) -> tuple[Projection, bool]:
-        """Store what `finish` makes of the version in force, unless it returns that version. True if it is new.
+    def live(self, most: int) -> Iterator[Version]:
+        """The newest versions that are not retired, each read when it is asked for."""
+        yield from self._newest_first([entry for entry in self.entries() if not entry.retired][-most:])
+
+    def predecessor(self, version: Version) -> Version | None:
+        """The version that this one was aligned with, if it is still stored."""
+        if version.alignment:
+            with suppress(ModelError):
+                return self.load(version.alignment["previous_version"])
+        return None
+
+    def family(self) -> str | None:
+        """The family that a new version would join."""
+        return next((version.family for version in self._newest_first(self.entries())), None)
+
+    def last_on_window(self, fit: Fit, as_of: datetime | None) -> Version | None:
+        """The newest version, of this date if one is given, that was fitted on the same partitions."""
+        if not (window := _window_digest(fit)):
+            return None
+        alike = [entry for entry in self.entries() if entry.window == window and not entry.retired]
+        return next(self._newest_first([entry for entry in alike if as_of in (None, entry.as_of)]), None)
+
+    def commit(self, choose: Callable[[Version | None], Fit], as_of: datetime | None) -> tuple[Version, bool]:
+        """Store the fit that `choose` makes of the version in force, unless it returns a version. True if it is new.
 
         A run that loses the race for a number starts over, and so sees the winner's version.
         """
         while True:
+            # The markers of a version that was removed keep its number from standing for a second one.
+            used = {*self._markers(), *self._retired()}
             entries = self.entries()
             entry = in_force(entries, as_of)
-            current = self.load(entry.version) if entry else None
-            model = finish(current)
-            if model is current:
-                return model, False
-            version = max((entry.version for entry in entries), default=0) + 1
-            model = replace(model, version=version, as_of=as_of or datetime.now(UTC))
-            if self.shelf.put(f"versions/{version:06}.npz", encode_model(model), overwrite=False):
-                return model, True
+            current = self.load(entry.number) if entry else None
+            fit = choose(current)
+            if isinstance(fit, Version):
+                return fit, False
+            identity = uuid.uuid4().hex
+            relative = current or next(self._newest_first(entries), None)
+            version = Version(
+                **vars(fit),
+                number=max(used | {entry.number for entry in entries}, default=0) + 1,
+                as_of=as_of or datetime.now(UTC),
+                identity=identity,
+                family=relative.family if relative else identity,
+            )
+            if self.shelf.put(_version_key(version.number), encode_version(version), overwrite=False):
+                return version, True
 
-    def complete(self, model: Projection) -> None:
-        """Write what follows from a version, unless it is there: the run that stored it may have died just after."""
-        version = model.version or 0
-        if not self.shelf.has_table("variance", version):
-            self.shelf.put(f"dates/{version:06}_{_date(model):{STAMP}}", b"", overwrite=True)
-            for kind in ("loadings", "variance"):
-                self.shelf.put_table(kind, version, SIDE_TABLES[kind](model))
+    def complete(self, version: Version) -> None:
+        """Write the version's own tables and marker, unless they are there: its run may have died just after."""
+        own, found = _marker_name(version), self._markers().get(version.number, [])
+        if found == [own] and self.shelf.has_table("variance", version.number):
+            return
+        for kind in ("loadings", "variance"):
+            self.shelf.put_table(kind, version.number, SIDE_TABLES[kind](version))
+        self.shelf.put(f"dates/{own}", b"", overwrite=True)
+        for stale in set(found) - {own}:
+            self.shelf.delete(f"dates/{stale}")
 
-    def retire(self, version: int, retired: bool = True) -> None:
+    def retire(self, number: int, retired: bool = True) -> None:
         """Take a version out of force, or put it back. It stays readable, and a run can still pin it."""
-        if version not in [entry.version for entry in self.entries()]:
-            self.load(version)
+        if number not in self._numbers():
+            self.load(number)
         if retired:
-            self.shelf.put(f"retired/{version:06}", b"", overwrite=True)
+            self.shelf.put(f"retired/{number:06}", b"", overwrite=True)
         else:
-            self.shelf.delete(f"retired/{version:06}")
+            self.shelf.delete(f"retired/{number:06}")
+
+    def _newest_first(self, entries: list[Entry]) -> Iterator[Version]:
+        """Those of these versions that can be read."""
+        for entry in reversed(entries):
+            with suppress(ModelError):
+                yield self.load(entry.number)
+
+    def _numbers(self) -> list[int]:
+        return [int(name[:-4]) for name in self.shelf.names("versions") if re.fullmatch(r"\d+\.npz", name)]
+
+    def _markers(self) -> dict[int, list[str]]:
+        markers: dict[int, list[str]] = {}
+        for marker in filter(None, map(_MARKER.fullmatch, self.shelf.names("dates"))):
+            markers.setdefault(int(marker["number"]), []).append(marker[0])
+        return markers
+
+    def _retired(self) -> set[int]:
+        return {int(name) for name in self.shelf.names("retired") if name.isdigit()}
+
+    def _first_content(self) -> bytes:
+        return self.shelf.get(_version_key(min(self._numbers())))
 
 
-def read_store(location: Location, use: Callable[[ModelStore], T]) -> T:
+def read_store(location: ModelLocation, use: Callable[[ModelStore], T]) -> T:
     """Use a store outside a run, with a run's care for errors and secrets."""
     control = Control()
     control.hide(*location.secrets())
@@ -132,6 +196,18 @@ def in_force(entries: list[Entry], as_of: datetime | None) -> Entry | None:
     return max(entry for entry in live if entry.as_of <= limit)
 
 
-def _date(model: Projection) -> datetime:
-    assert model.as_of, "a stored model has a date"
-    return model.as_of
+def _version_key(number: int) -> str:
+    return f"versions/{number:06}.npz"
+
+
+def _marker_name(version: Version) -> str:
+    parts = [f"{version.number:06}", f"{version.as_of:{STAMP}}"]
+    if not version.identity.startswith(FORMAT_1_PREFIX):
+        parts += filter(None, [version.identity, _window_digest(version)])
+    return "_".join(parts)
+
+
+def _window_digest(fit: Fit) -> str | None:
+    if not fit.window:
+        return None
+    return hashlib.sha256(repr(fit.window["partitions"]).encode()).hexdigest()[:16]

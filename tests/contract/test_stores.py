@@ -10,7 +10,7 @@ import pytest
 
 import pca_ops
 from pca_ops import ModelError
-from pca_ops.spec.locations import Location
+from pca_ops.spec.locations import parse_location
 from pca_ops.store.versions import read_store
 from tests.support.oracles import assert_promise, features
 
@@ -21,7 +21,7 @@ def job(job, backend):
 
 
 def with_store(job, use):
-    return read_store(Location.parse(job["model"]), use)
+    return read_store(parse_location(job["model"]), use)
 
 
 def test_auto_reuses_a_retry_repeats_and_a_refit_adds(job):

@@ -9,6 +9,7 @@ import pytest
 import pca_ops
 from pca_ops.fitting.fitter import Fitter
 from pca_ops.linalg.rows import Block
+from pca_ops.model.features import FeatureSchema
 from pca_ops.spec.job import FitOptions
 from tests.support.oracles import assert_promise, assert_same_up_to_sign, lapack
 
@@ -33,7 +34,7 @@ class Shuffled:
 
 def fit(batches, random, **options):
     names = [f"x{index}" for index in range(batches[0].shape[1])]
-    fitter = Fitter(FitOptions.parse(options), names, None, batches[0].dtype == np.float32)
+    fitter = Fitter(FitOptions.parse(options), FeatureSchema.of_numbers(names), batches[0].dtype == np.float32)
     return fitter.fit(Shuffled(batches, random))
 
 
@@ -104,7 +105,7 @@ def test_the_iteration_settles_within_its_tolerance(seed):
     wanted = [12, 0.6][seed // 8]
     model = fit(np.array_split(values, 3), random, n_components=wanted, solver="randomized", **options)
     squares = lapack(values, **options)[0] ** 2
-    assert model.solver == "randomized"
+    assert model.training.solver == "randomized"
     assert model.n_components == (wanted if wanted > 1 else np.searchsorted(squares.cumsum() / squares.sum(), 0.6) + 1)
     np.testing.assert_allclose(model.singular_values**2, squares[: model.n_components], rtol=1e-4)
 

@@ -13,8 +13,9 @@ import pandas as pd
 import pytest
 
 import pca_ops
-from pca_ops.spec.engine import Engine
-from pca_ops.spec.job import Job, Kernel, Monitor
+from pca_ops.spec.engine import EngineOptions
+from pca_ops.spec.job import Job, Monitor
+from pca_ops.spec.model_options import Kernel
 from tests.support.airflow import states
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
 
@@ -83,7 +84,7 @@ def test_the_options_reference_has_every_option_with_its_default():
     text = (DOCS / "options.md").read_text().partition("## What a run writes")[0]
     documented = dict(re.findall(r"^\| `([\w.]+)` \| `?(.+?)`? \|", text, re.MULTILINE))
     expected = {}
-    for prefix, group in {"": Job, "kernel.": Kernel, "monitor.": Monitor, "engine.": Engine}.items():
+    for prefix, group in {"": Job, "kernel.": Kernel, "monitor.": Monitor, "engine.": EngineOptions}.items():
         for name, field in group.model_fields.items():
             default = getattr(field.default, "type", field.default)
             shown = "required" if field.is_required() else "none" if default in (None, [], {}) else json.dumps(default)

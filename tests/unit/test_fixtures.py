@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import pca_ops
-from pca_ops.store.format import FORMAT_VERSION
+from pca_ops.store.archive import FORMAT_VERSION
 from tests.support.oracles import assert_promise
 
 FORMATS = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))

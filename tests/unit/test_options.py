@@ -10,10 +10,11 @@ import pytest
 
 import pca_ops
 from pca_ops import DataError, ModelError, OptionError
-from pca_ops.spec import mappings
-from pca_ops.spec.job import Job, Kernel, Monitor
+from pca_ops.spec import locations, mappings
+from pca_ops.spec.job import Job, Monitor
 from pca_ops.spec.jobfile import read_job_file
-from pca_ops.spec.locations import Location
+from pca_ops.spec.locations import parse_location
+from pca_ops.spec.model_options import Kernel
 from tests.support.oracles import features
 
 BASE = {"source": "in.parquet", "target": "out.parquet", "model": "m"}
@@ -88,7 +89,9 @@ def test_bad_options_are_named(options, message):
         ({"features": ["g_*"]}, "'g_\\*' matches nothing"),
         ({"exclude": ["f_22"]}, "'exclude': there is no column 'f_22'"),
         ({"keys": ["ID"]}, "Did you mean 'id'"),
-        ({"features": ["id"]}, "No feature is left"),
+        ({"features": ["i*"]}, "No feature is left"),
+        ({"features": ["f_*", "id"]}, "'features' names 'id', and so does 'keys'"),
+        ({"features": ["f_1", "f_2", "f_3"], "weight": "f_3"}, "'features' names 'f_3', and so does"),
         ({"partition": {"pc_1": "x"}}, "two columns called 'pc_1'"),
         ({"partition": {"id": 0}}, "Column 'id' .* holds '1', but the run's partition is '0'"),
         ({"target": "scores.csv"}, "CSV"),
@@ -101,7 +104,7 @@ def test_options_that_do_not_suit_the_source(job, options, message):
 
 def test_an_exact_name_wins_over_a_glob(job):
     features().rename(columns={"f_0": "f[12]", "f_1": "f1", "f_2": "a,b"}).to_parquet(job["source"])
-    pca_ops.run(**{**job, "features": ["f[12]", "a,b", "f_3, f_[45]", "id"], "exclude": ["*5"]})
+    pca_ops.run(**{**job, "features": ["f[12]", "a,b", "f_3, f_[45]", "i?"], "exclude": ["*5"]})
     assert pca_ops.load_model(job["model"]).features == ["f[12]", "a,b", "f_3", "f_4"]
 
 
@@ -152,18 +155,19 @@ def test_the_result_is_plain_json(job):
     ],
 )
 def test_public_locations_drop_secrets_alone(location, public):
-    shown = Location.parse(location).public()
+    shown = parse_location(location).public()
     assert (shown if isinstance(shown, str) else shown["url"]) == public
 
 
 def test_braces_in_a_querys_own_text_are_no_template():
     sql = "select '{{1,2},{3,4}}'::int[], '{{a,b}}'::text[] from t where note like '{%'"
-    assert Location.parse({"url": "sqlite:///x", "sql": sql}).sql == sql
+    assert parse_location({"url": "sqlite:///x", "sql": sql}).sql == sql
 
 
 def test_the_typed_mappings_follow_the_spec():
     forms = (mappings.PathMapping, mappings.TableMapping, mappings.QueryMapping, mappings.StoreMapping)
-    assert {key for form in forms for key in form.__annotations__} == set(Location.model_fields)
+    types = (locations.PathLocation, locations.TableLocation, locations.QueryLocation, locations.StoreLocation)
+    assert [set(form.__annotations__) for form in forms] == [set(kind.model_fields) for kind in types]
     assert set(mappings.KernelMapping.__annotations__) == set(Kernel.model_fields)
     assert set(mappings.MonitorMapping.__annotations__) == set(Monitor.model_fields)
 

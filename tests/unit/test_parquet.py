@@ -291,7 +291,7 @@ def test_parquet_format_fixtures_give_the_right_numbers(job, public_data, name):
 @pytest.mark.parametrize(
     ("name", "column", "message"),
     [
-        ("alltypes_plain", "*", "Not numeric .* 'date_string_col', 'string_col', 'timestamp_col'"),
+        ("alltypes_plain", "*", "Not numeric .* 'date_string_col', 'string_col' .binary.; 'timestamp_col' .timest"),
         ("column_chunk_key_value_metadata", "*", "no rows"),
         ("datapage_v2.snappy", "e", "'e' has 2 values in row 5"),
         ("list_columns", "int64_list", "'int64_list' has 2 values in row 2"),

@@ -15,7 +15,7 @@ from pca_ops import DriftError, OptionError
 from pca_ops.cli import commands
 from pca_ops.connectors.connections import Connections
 from pca_ops.control import Control
-from pca_ops.pipeline.run import Run
+from pca_ops.pipeline.run import run_job
 from pca_ops.report import build, page
 from pca_ops.report.summary import Summary
 from pca_ops.spec.job import Job
@@ -42,14 +42,12 @@ class Page(HTMLParser):
 
 
 def finished(job, **changes):
-    run = Run(Job.parse({**job, **changes}), Connections(Control()))
-    run.execute()
-    return run
+    return run_job(Job.parse({**job, **changes}), Connections(Control()))
 
 
 def summary_of(run):
     """As it comes back from XCom."""
-    summary = build.of_run(run.job, run.result, run.model, run.sample_scores)
+    summary = build.of_run(run.job, run.result, run.version, run.sample_scores)
     return Summary.model_validate(json.loads(json.dumps(summary.model_dump(mode="json"), allow_nan=False)))
 
 
@@ -73,7 +71,7 @@ def test_the_summary_holds_the_fits_own_figures(job):
 
 def test_marks_lie_where_their_values_say(job):
     run = finished(job, n_components=4)
-    shown, shares = page_of(run), run.model.explained_variance_ratio
+    shown, shares = page_of(run), run.version.explained_variance_ratio
     heights = shown.numbers("main", "height")[:4]
     np.testing.assert_allclose(heights / heights[0], shares / shares[0], atol=2e-3)
     assert np.corrcoef(shown.numbers("point", "cx"), run.sample_scores[:, 0])[0, 1] > 0.9999
@@ -84,8 +82,8 @@ def test_marks_lie_where_their_values_say(job):
 def test_the_summary_stays_small_at_any_width(job):
     run, count, width = finished(job), 3000, 20_000
     variances = 1 / np.arange(1, count + 1)
-    run.model = replace(
-        run.model,
+    run.version = replace(
+        run.version,
         features=[f"{'long_' * 100}{index}" for index in range(width)],
         components=np.broadcast_to(np.linspace(0, 0.01, width), (count, width)),
         explained_variance=variances,

@@ -115,7 +115,8 @@ def test_an_older_day_is_rerun_after_one_in_another_column_order(day):
     options = {"mode": "fit_transform", "window": 3, "as_of": None, "align": "none"}
     day(1, **options)
     day(2, features(100, seed=2).iloc[:, ::-1], **options)
-    assert_promise(day(1, **options).singular_values, days(1, 2))
+    assert_promise(day(3, **options).singular_values, days(1, 2, 3))
+    assert_promise(day(2, **options).singular_values, days(1, 2))
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pca_ops.connectors.files.place import Place
-from pca_ops.data.source import Budget
+from pca_ops.data.budget import Budget
 from pca_ops.errors import DataError, PCAError, StorageError
 
 SMALL_GROUP_ROWS = 20_000  # Below this, setting up each column costs more than decoding it.

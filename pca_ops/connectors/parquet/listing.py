@@ -7,11 +7,11 @@ import os
 import re
 from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from pca_ops.connectors.files.place import Place, stamp
 from pca_ops.errors import DataError, listed
-from pca_ops.spec.values import PartitionValue, partition_text
+from pca_ops.spec.values import natural_order
 
 MAX_FILES = 100_000
 _PARQUET_NAME = re.compile(r"[^.]*|.*\.(parquet|parq|pq|pqt)(\.[a-z0-9]+)?", re.IGNORECASE)
@@ -65,20 +65,9 @@ def split_glob(place: Place) -> tuple[Place, str]:
     return replace(place, path=root), place.path[len(root) + 1 :]
 
 
-def hive_path(partition: dict[str, PartitionValue]) -> str:
-    return "/".join(
-        f"{quote(name, safe='')}={quote(partition_text(value), safe='')}" for name, value in partition.items()
-    )
-
-
 def hive_values(relative_path: str) -> dict[str, str | None]:
     pairs = (part.split("=", 1) for part in relative_path.split("/")[:-1] if "=" in part)
     return {unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
-
-
-def natural_order(text: str) -> list[tuple[int, str]]:
-    """Puts part-2 before part-10."""
-    return [(int(part) if index % 2 else -1, part) for index, part in enumerate(re.split(r"([0-9]+)", text))]
 
 
 def _refuse_links_within(root: Place, names: set[str]) -> None:

@@ -14,15 +14,15 @@ import pyarrow.parquet as pq
 from pca_ops.connectors.files.place import Place
 from pca_ops.connectors.files.staging import Staged, locked, stage
 from pca_ops.connectors.parquet.file import opened
-from pca_ops.connectors.parquet.listing import hive_path, hive_values, is_hidden
+from pca_ops.connectors.parquet.listing import hive_values, is_hidden
+from pca_ops.connectors.source import Source
+from pca_ops.connectors.target import Replacement
 from pca_ops.control import Control
 from pca_ops.data.arrays import element_type, is_list
-from pca_ops.data.output import SCORE_COLUMNS, VERSION_COLUMN, Layout, cast_exactly, differences
-from pca_ops.data.source import common_type
+from pca_ops.data.keys import cast_exactly, common_type
+from pca_ops.data.output import SCORE_COLUMNS, VERSION_COLUMN, Layout, differences
 from pca_ops.errors import DataError, OptionError, StorageError, TargetError, listed
-from pca_ops.model.projection import Projection
-from pca_ops.spec.spellings import refuse_other_spellings
-from pca_ops.spec.values import PartitionValue
+from pca_ops.spec.partition import Partition
 
 FIRST_FILE = "part-00000.parquet"
 _MARK = b"pca_ops.partition"  # In the schema's metadata: the partition that the file holds, as a Hive path.
@@ -84,7 +84,7 @@ class RowWriter:
 
 
 class ParquetSink:
-    def __init__(self, place: Place, partition: dict[str, PartitionValue], control: Control) -> None:
+    def __init__(self, place: Place, partition: Partition, control: Control) -> None:
         self.place, self._partition, self._control = place, partition, control
         self.is_file = place.path.lower().endswith(".parquet")
         if place.path.lower().endswith((".csv", ".tsv")):
@@ -93,11 +93,15 @@ class ParquetSink:
             raise OptionError(f"The target {place} is a glob. Name one .parquet file or a folder.")
         if hidden := [name for name in partition if name.startswith(("_", "."))]:
             raise OptionError(f"Parquet readers skip a folder that starts with _ or a dot: rename {listed(hidden)}.")
-        self._hive_path = hive_path(partition)
+        self._hive_path = partition.hive_path
         self.folder = place.parent if self.is_file else place / self._hive_path if partition else place
         self._file = place if self.is_file else self.folder / FIRST_FILE
 
-    def check(self, layout: Layout | None) -> None:
+    def is_read_by(self, source: Source) -> bool:
+        return False
+
+    def check(self, replacement: Replacement) -> None:
+        layout = replacement.layout
         if layout and layout.values:
             self.file_schema(layout)
         else:
@@ -120,11 +124,13 @@ class ParquetSink:
         return pa.schema(map(_roomy, fields.values()) if self._partition else fields.values(), {_MARK: self._hive_path})
 
     @contextmanager
-    def writer(self, layout: Layout) -> Iterator[_Writer]:
+    def writer(self, replacement: Replacement) -> Iterator[_Writer]:
+        layout = replacement.layout
+        assert layout
         with self._staged(self.file_schema(layout)) as (staged, rows):
             yield _Writer(self, layout, staged, rows)
 
-    def clear(self, value_columns: set[str]) -> None:
+    def clear(self, replacement: Replacement) -> None:
         own, others = self._survey()
         if own and not others:
             # A file with no rows keeps the target readable.
@@ -188,8 +194,8 @@ class ParquetSink:
                     f"{listed(list(self._partition))}. Give the same columns in 'partition', or use another target."
                 )
             (own if folder == self._hive_path else others).append(self.place / name)
-        for column, value in self._partition.items():
-            refuse_other_spellings(column, value, (hive_values(name)[column] for name in names), self.place)
+        for column in self._partition:
+            self._partition.refuse_other_spellings(column, (hive_values(name)[column] for name in names), self.place)
         for file in [*own, *others[:1]]:
             self._schema_of(file)
         return own, others
@@ -232,7 +238,7 @@ class _Writer:
     def write(self, batch: pa.RecordBatch) -> None:
         self.rows.write(batch)
 
-    def publish(self, model: Projection) -> None:
+    def publish(self) -> None:
         self.rows.finish()
         with self.sink.publishing(self.layout) as replaced:
             self.staged.publish()

@@ -9,9 +9,10 @@ from dataclasses import replace
 import pyarrow as pa
 
 from pca_ops.connectors.parquet.file import SMALL_GROUP_ROWS, columns_at_once
+from pca_ops.connectors.source import Chunk
 from pca_ops.data.arrays import to_matrix
+from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
-from pca_ops.data.source import Budget, Chunk
 from pca_ops.data.spool import Spool
 
 _SLAB_COLUMNS = 256

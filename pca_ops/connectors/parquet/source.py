@@ -26,10 +26,12 @@ from pca_ops.connectors.parquet.file import (
 )
 from pca_ops.connectors.parquet.listing import hive_values, list_parquet
 from pca_ops.connectors.parquet.slabs import by_slabs
+from pca_ops.connectors.source import Chunk
 from pca_ops.control import Control
 from pca_ops.data.arrays import element_type, from_vector, is_list, is_numeric, repeated
+from pca_ops.data.budget import Budget
+from pca_ops.data.keys import common_type
 from pca_ops.data.selection import Selection
-from pca_ops.data.source import Budget, Chunk, common_type
 from pca_ops.data.spool import Spool
 from pca_ops.errors import DataError, StorageError, listed
 
@@ -92,7 +94,7 @@ class ParquetSource:
 
     def cheap_to_reread(self, selection: Selection, budget: Budget) -> bool:
         largest = max(group.rows for group in self.groups)
-        fragmented = largest < SMALL_GROUP_ROWS and not selection.is_list
+        fragmented = largest < SMALL_GROUP_ROWS and not selection.list_columns
         return self.place.is_local and not fragmented and len(selection.columns) <= columns_at_once(largest, budget)
 
     def chunks(self, selection: Selection, budget: Budget, spool: Spool | None) -> Generator[Chunk]:
@@ -100,7 +102,7 @@ class ParquetSource:
         pending: list[Group] = []
         for group in self.groups:
             # Until a list's length is known, the group's size on disk stands in for it.
-            width = selection.width if selection.list_width or not selection.is_list else group.size // group.rows // 2
+            width = selection.width if selection.features.is_sized else group.size // group.rows // 2
             rows = budget.block_rows(width, itemsize)
             if pending and sum(small.rows for small in pending) + group.rows > rows:
                 yield self._deferred(pending, selection)
@@ -111,7 +113,7 @@ class ParquetSource:
                 continue
             with streamed(self.listing.root / group.file, group.index, selection.columns) as file:
                 read = partial(self._stream, file, group)
-                if selection.is_list or len(selection.columns) <= at_once:
+                if selection.list_columns or len(selection.columns) <= at_once:
                     # Two open groups would double the memory. One thread's decoding keeps one more busy.
                     yield from map(Chunk.of, read(selection.columns, rows, budget.threads > 2))
                 else:
@@ -148,7 +150,7 @@ class ParquetSource:
             table = read_groups(self.listing.root / file, [group.index for group in run], columns)
             tables.append(self._completed(table, file, run[0].first_row, selection.columns))
         if len(self._schemas) > 1 and len(tables) > 1:
-            features = pa.large_list(selection.float_type) if selection.is_list else selection.float_type
+            features = pa.large_list(selection.float_type) if selection.list_columns else selection.float_type
             types = dict.fromkeys(selection.feature_columns, features)
             types |= {name: self._key_type(name) for name in selection.other_columns}
             tables = [

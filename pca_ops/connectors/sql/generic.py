@@ -23,9 +23,9 @@ from pca_ops.connectors.sql.generic_types import (
 from pca_ops.connectors.sql.session import PARTITION_INDEX, Column, Parameters, Query, Where, digest
 from pca_ops.connectors.sql.text import TableName, names_read, rewrite
 from pca_ops.control import Control
+from pca_ops.data.budget import Budget
 from pca_ops.data.output import KEY
 from pca_ops.data.selection import Selection
-from pca_ops.data.source import Budget
 from pca_ops.errors import DataError, OptionError, StorageError, TargetError, missing_extra, suggestion
 
 _MYSQL_FLOAT = 4  # The protocol's code for single precision, which the server prints with six digits.

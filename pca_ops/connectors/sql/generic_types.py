@@ -15,7 +15,7 @@ from sqlalchemy.dialects import mysql
 
 from pca_ops.connectors.sql.session import PARTITION_INDEX, Column, digest
 from pca_ops.data.arrays import is_list, plain_type
-from pca_ops.data.output import cast_exactly
+from pca_ops.data.keys import cast_exactly
 from pca_ops.data.selection import not_numeric
 from pca_ops.errors import DataError, OptionError
 
@@ -33,11 +33,11 @@ def number_column(values: Sequence[Any], name: str, where: str) -> pa.Array:
     """A driver's types can change from row to row, so every value counts."""
     if {str, bytes} & set(map(type, values)):
         text = next(value for value in values if isinstance(value, str | bytes))
-        raise not_numeric([name], f"it holds the text {text!r:.40}", where)
+        raise not_numeric({name: f"it holds the text {text!r:.40}"}, where)
     try:
         return pa.array(np.array(values, dtype=float))
     except (TypeError, ValueError):
-        raise not_numeric([name], f"it holds {type(next(filter(None, values))).__name__} values", where) from None
+        raise not_numeric({name: f"it holds {type(next(filter(None, values))).__name__} values"}, where) from None
 
 
 def key_column(values: Sequence[Any], name: str, where: str, mysql_code: object) -> pa.Array:

@@ -10,24 +10,22 @@ from pca_ops.connectors.sql.session import Column, Session, Where
 from pca_ops.connectors.sql.text import TableName
 from pca_ops.data.arrays import repeated
 from pca_ops.errors import TargetError
-from pca_ops.spec.spellings import other_spellings, refuse_other_spellings
-from pca_ops.spec.values import PartitionValue, exact_time
+from pca_ops.spec.partition import Partition, PartitionValue
 
 
-class Partition:
-    def __init__(
-        self, session: Session, table: TableName, columns: dict[str, Column], given: dict[str, PartitionValue]
-    ) -> None:
+class TablePartition:
+    def __init__(self, session: Session, table: TableName, columns: dict[str, Column], given: Partition) -> None:
         self._session, self._table, self._columns = session, table, columns
+        self._given = given
         self._values = {name: self._typed(name, value) for name, value in given.items()}
         self.where = Where.matching(session, columns, self._values)
 
     def check_spelling(self) -> None:
         for name, value in self._values.items():
-            if self._columns[name].keeps_spelling and (others := other_spellings(value)):
+            if self._columns[name].keeps_spelling and (others := self._given.other_spellings(name)):
                 own, quoted = Where.matching(self._session, self._columns, {name: value}), self._session.quote(name)
                 spelled = Where(f"{quoted} IN :others AND NOT ({own.sql})", {**own.parameters, "others": others})
-                refuse_other_spellings(name, value, self._first(quoted, spelled), f"table {self._table}")
+                self._given.refuse_other_spellings(name, self._first(quoted, spelled), f"table {self._table}")
 
     def delete(self) -> None:
         table = self._session.quote(self._table)
@@ -37,6 +35,7 @@ class Partition:
 
     def insert(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
         times = {name: value for name, value in self._values.items() if self._columns[name].time_type}
+        times |= {name: text for name, text in self._given.texts.items() if self._columns[name].is_text}
         typed = pa.schema(
             field.with_type(repeated(times[field.name], 0).type) if field.name in times else field for field in schema
         )
@@ -61,7 +60,7 @@ class Partition:
         column = self._columns[name]
         if not column.time_type:
             return value
-        if exact := exact_time(value, column.time_type):
+        if exact := self._given.as_time(name, column.time_type):
             return exact
         raise TargetError(
             f"Column {name!r} of table {self._table} is {column.type}, which cannot hold the partition's value "

@@ -22,9 +22,10 @@ from pca_ops.connectors.sql.session import PARTITION_INDEX, Column, Parameters, 
 from pca_ops.connectors.sql.text import TableName, double_quoted, rewrite
 from pca_ops.control import Control
 from pca_ops.data.blocks import PACKED
-from pca_ops.data.output import KEY, cast_exactly
+from pca_ops.data.budget import Budget
+from pca_ops.data.keys import cast_exactly
+from pca_ops.data.output import KEY
 from pca_ops.data.selection import Selection
-from pca_ops.data.source import Budget
 from pca_ops.errors import DataError, PCAError, StorageError, TargetError, missing_extra
 
 try:
@@ -123,7 +124,7 @@ class PostgresSession:
     def read(self, query: Query, selection: Selection, budget: Budget) -> Generator[pa.RecordBatch]:
         target = "float4" if selection.float32 else "float8"
         features = ", ".join(self._types[name].as_float(self.quote(name), target) for name in selection.feature_columns)
-        columns = [f"array_send({features})" if selection.is_list else f"array_send(ARRAY[{features}])"]
+        columns = [f"array_send({features})" if selection.list_columns else f"array_send(ARRAY[{features}])"]
         fields = list(self.key_schema(selection.other_columns))
         for index, name in enumerate(selection.other_columns):
             if name == selection.weight and name not in selection.keys:
@@ -131,9 +132,9 @@ class PostgresSession:
                 columns.append(self._types[name].as_float(self.quote(name), "float8"))
             else:
                 columns.append(self._types[name].as_key(self.quote(name)))
-        packed = selection.list_column or PACKED
+        packed = next(iter(selection.list_columns), PACKED)
         select = f"SELECT {', '.join(columns)} FROM"
-        if query.table and not selection.is_list:  # Long lists lie outside the table's pages.
+        if query.table and not selection.list_columns:  # Long lists lie outside the table's pages.
             table = self.quote(query.table)
             batches = read_table(self, table, f"{select} {table}", selection.width, budget)
         else:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from pca_ops.data.source import Budget
+from pca_ops.data.budget import Budget
 from pca_ops.errors import PCAError
 
 if TYPE_CHECKING:

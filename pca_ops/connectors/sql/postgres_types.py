@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from pca_ops.connectors.sql.session import Column
 from pca_ops.data.arrays import from_rows, is_list, plain_type, to_vector
-from pca_ops.data.output import cast_exactly
+from pca_ops.data.keys import cast_exactly
 from pca_ops.errors import DataError, OptionError
 
 DECLARED = b"postgres_type"  # In a field's metadata: the type to create its column with.

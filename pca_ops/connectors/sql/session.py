@@ -11,9 +11,9 @@ from typing import Any, Protocol
 import pyarrow as pa
 
 from pca_ops.connectors.sql.text import TableName
+from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
-from pca_ops.data.source import Budget
-from pca_ops.spec.values import partition_text
+from pca_ops.spec.partition import value_text
 
 Parameters = Mapping[str, Any]
 PARTITION_INDEX = "pca_partition_"  # An index with this prefix records how the stage partitions a table.
@@ -36,7 +36,7 @@ class Column:
     is_text: bool
     keeps_spelling: bool  # whether a date written to it as text stays that text
     holds_scores: bool  # whether a float written to it stays one, or a list a list
-    time_type: str | None  # date, timestamp or timestamptz, where the database has such types
+    time_type: Any  # date, timestamp or timestamptz, where the database has such types
 
 
 class Session(Protocol):
@@ -102,7 +102,7 @@ class Where:
         conditions = [session.equals(name, columns[name], parameter) for parameter, name in names.items()]
         # Compared with text, MySQL would take the number 0 to equal every word.
         bound = {
-            key: partition_text(values[name]) if columns[name].is_text else values[name] for key, name in names.items()
+            key: value_text(values[name]) if columns[name].is_text else values[name] for key, name in names.items()
         }
         return cls(" AND ".join(conditions) or "1 = 1", bound)
 

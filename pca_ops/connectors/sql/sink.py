@@ -9,16 +9,18 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.connectors.sql.partition import Partition
+from pca_ops.connectors.source import Source
+from pca_ops.connectors.sql.partition import TablePartition
 from pca_ops.connectors.sql.session import PARTITION_INDEX, Column, Session, Where
+from pca_ops.connectors.sql.source import SqlSource
 from pca_ops.connectors.sql.text import TableName
+from pca_ops.connectors.target import Replacement
 from pca_ops.control import Control, log
 from pca_ops.data.arrays import is_list
 from pca_ops.data.output import SIDE_TABLES, VERSION_COLUMN, Layout, differences
 from pca_ops.data.spool import Spool
 from pca_ops.errors import OptionError, PCAError, TargetError, listed
-from pca_ops.model.projection import Projection
-from pca_ops.spec.values import PartitionValue
+from pca_ops.spec.partition import Partition
 
 _SPOOL_MEMORY = 48_000_000
 _SIDE_COLUMNS = {
@@ -33,7 +35,7 @@ Connect = Callable[[], Session]
 class TableSink:
     """Connects for each step, since a connection left idle through a long fit may be cut."""
 
-    def __init__(self, connect: Connect, table: str, partition: dict[str, PartitionValue], control: Control) -> None:
+    def __init__(self, connect: Connect, table: str, partition: Partition, control: Control) -> None:
         self._connect, self._partition, self._control = connect, partition, control
         self.table = TableName.parse(table)
 
@@ -41,35 +43,42 @@ class TableSink:
         with closing(self._connect()) as session:
             return {session.address(table) for table in [self.table, *map(self.table.with_suffix, SIDE_TABLES)]}
 
-    def check(self, layout: Layout | None) -> None:
+    def is_read_by(self, source: Source) -> bool:
+        return isinstance(source, SqlSource) and bool(source.tables_read() & self.addresses())
+
+    def check(self, replacement: Replacement) -> None:
+        layout = replacement.layout
         with closing(self._connect()) as session:
             self._check(session, layout)
 
     @contextmanager
-    def writer(self, layout: Layout) -> Iterator[_Writer]:
+    def writer(self, replacement: Replacement) -> Iterator[_Writer]:
         with closing(Spool(_SPOOL_MEMORY)) as spool:
-            yield _Writer(self, layout, spool)
+            yield _Writer(self, replacement, spool)
 
-    def clear(self, value_columns: set[str]) -> None:
+    def clear(self, replacement: Replacement) -> None:
         with closing(self._connect()) as session, session.transaction(self.table):
             if columns := self._check(session, None):
-                if value_columns.isdisjoint(columns):
+                if set(replacement.score_columns).isdisjoint(columns):
                     raise self._foreign(self.table, "it has no column of scores")
-                Partition(session, self.table, columns, self._partition).delete()
+                TablePartition(session, self.table, columns, self._partition).delete()
 
-    def replace(self, layout: Layout, batches: Iterator[pa.RecordBatch], model: Projection) -> None:
-        sides = {self.table.with_suffix(suffix): rows(model) for suffix, rows in SIDE_TABLES.items()}
+    def replace(self, replacement: Replacement, batches: Iterator[pa.RecordBatch]) -> None:
+        layout, model = replacement.layout, replacement.model
+        assert layout
+        assert model
+        sides = {self.table.with_suffix(suffix): rows() for suffix, rows in replacement.side_tables.items()}
         with closing(self._connect()) as session, session.transaction(self.table):
             if not self._check(session, layout):
                 session.create(self.table, layout.schema, list(self._partition))
             for table, rows in sides.items():
                 if not session.columns(table):
                     session.create(table, rows.schema, [])
-            partition = Partition(session, self.table, session.columns(self.table) or {}, self._partition)
+            partition = TablePartition(session, self.table, session.columns(self.table) or {}, self._partition)
             partition.delete()
-            if not self._describes(session, model):
+            if not self._describes(session, model.number, *sides.values()):
                 for table, rows in sides.items():
-                    version = Where(f"{VERSION_COLUMN} = :version", {"version": model.version})
+                    version = Where(f"{VERSION_COLUMN} = :version", {"version": model.number})
                     session.execute(f"DELETE FROM {session.quote(table)} WHERE {version.sql}", version.parameters)
                     session.insert(table, rows.schema, [rows], version)
             partition.insert(layout.schema, batches)
@@ -91,9 +100,11 @@ class TableSink:
                 *(self.table, listed(list(self._partition)), PARTITION_INDEX, self._control.scrub(str(error))),
             )
 
-    def _describes(self, session: Session, model: Projection) -> bool:
+    def _describes(
+        self, session: Session, number: int | None, variance: pa.RecordBatch, loadings: pa.RecordBatch
+    ) -> bool:
         """Whether the side tables already hold this version. Refuses if they hold another model's, still in use."""
-        version = {"version": model.version}
+        version = {"version": number}
 
         def fetch(columns: str, table: TableName, rest: str = "", limit: int | None = None) -> list[tuple[float, ...]]:
             sql = f"SELECT {columns} FROM {session.quote(table)} WHERE {VERSION_COLUMN} = :version {rest}"
@@ -101,17 +112,15 @@ class TableSink:
 
         stored = fetch("explained_variance", self.table.with_suffix("variance"), "ORDER BY component")
         variances = np.array(stored, float).ravel()
-        if len(stored) == model.n_components and np.allclose(variances, model.explained_variance, rtol=1e-5, atol=0):
+        if len(stored) == len(variance) and np.allclose(variances, variance["explained_variance"], rtol=1e-5, atol=0):
             ((count, total),) = fetch("COUNT(*), SUM(loading * component)", self.table.with_suffix("loadings"))
-            if count != model.components.size:
+            if count != len(loadings):
                 return False
-            if np.isclose(
-                float(total), np.arange(1, model.n_components + 1) @ model.components.sum(axis=1), 1e-4, 1e-4
-            ):
+            if np.isclose(float(total), np.dot(loadings["loading"], loadings["component"]), 1e-4, 1e-4):
                 return True
         if stored and fetch("1", self.table, limit=1):
             raise TargetError(
-                f"Other partitions of table {self.table} come from version {model.version} of another model, so "
+                f"Other partitions of table {self.table} come from version {number} of another model, so "
                 f"{self.table.with_suffix('variance')} cannot describe both. Give each model its own table."
             )
         return False
@@ -132,7 +141,7 @@ class TableSink:
                 f"Table {self.table} is partitioned by {listed(partitioned_by)}, so this run would erase other "
                 "partitions. Give those columns in 'partition'."
             )
-        partition = Partition(session, self.table, columns, self._partition)
+        partition = TablePartition(session, self.table, columns, self._partition)
         partition.check_spelling()
         if not layout or not layout.values:
             return columns
@@ -174,12 +183,12 @@ class TableSink:
 @dataclass(frozen=True)
 class _Writer:
     sink: TableSink
-    layout: Layout
+    replacement: Replacement
     spool: Spool
     kept: list[Callable[[], pa.RecordBatch]] = field(default_factory=list)
 
     def write(self, batch: pa.RecordBatch) -> None:
         self.kept.append(self.spool.keep_batch(batch))
 
-    def publish(self, model: Projection) -> None:
-        self.sink.replace(self.layout, (fetch() for fetch in self.kept), model)
+    def publish(self) -> None:
+        self.sink.replace(self.replacement, (fetch() for fetch in self.kept))

@@ -7,24 +7,28 @@ from contextlib import closing
 
 import pyarrow as pa
 
+from pca_ops.connectors.source import Chunk
 from pca_ops.connectors.sql.session import Query, Session
 from pca_ops.connectors.sql.text import TableName
+from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
-from pca_ops.data.source import Budget, Chunk
 from pca_ops.data.spool import Spool
 from pca_ops.errors import OptionError
-from pca_ops.spec.locations import Location
+from pca_ops.spec.locations import QueryLocation, TableLocation
 
 
 class SqlSource:
     row_count: int | None = None
 
-    def __init__(self, session: Session, location: Location) -> None:
-        if location.sql and location.sql.endswith(".sql"):
+    def __init__(self, session: Session, location: TableLocation | QueryLocation) -> None:
+        if isinstance(location, QueryLocation) and location.sql.endswith(".sql"):
             raise OptionError(f"Only the Airflow operator loads a file such as {location.sql}. Give the query's text.")
         self._session, self._name = session, str(location)
-        table = TableName.parse(location.table) if location.table else None
-        self._query = Query(table, location.sql or f"SELECT * FROM {session.quote(table or '')}", location.parameters)
+        if isinstance(location, QueryLocation):
+            self._query = Query(None, location.sql, location.parameters)
+        else:
+            table = TableName.parse(location.table)
+            self._query = Query(table, f"SELECT * FROM {session.quote(table)}", {})
         self.schema = session.describe(self._query)
 
     def __str__(self) -> str:

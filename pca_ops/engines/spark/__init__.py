@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from pca_ops.connectors.connections import Connections
     from pca_ops.engines.base import Engine
     from pca_ops.spec.job import Job
-    from pca_ops.spec.locations import Location
+    from pca_ops.spec.locations import SourceLocation
 
 
-def open_engine(job: Job, source: Location, connections: Connections, exits: ExitStack) -> Engine:
+def open_engine(job: Job, source: SourceLocation, connections: Connections, exits: ExitStack) -> Engine:
     if not find_spec("pyspark"):
         raise missing_extra("The Spark engine", "spark")
     from pca_ops.engines.spark.engine import SparkEngine

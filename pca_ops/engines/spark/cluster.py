@@ -28,7 +28,7 @@ from pca_ops.engines.spark.tasks import (
     merged,
 )
 from pca_ops.errors import DataError, OptionError, PCAError, StorageError
-from pca_ops.spec.engine import Engine
+from pca_ops.spec.engine import EngineOptions
 
 _DRIVER_BYTES = 32_000_000
 _PERMANENT = ("0A", "22", "42")  # SQLSTATE classes that a retry cannot mend: unsupported, data, names or rights.
@@ -37,7 +37,7 @@ _PERMANENT = ("0A", "22", "42")  # SQLSTATE classes that a retry cannot mend: un
 class Cluster:
     """Opens its session on first use, so that a job which is refused never starts Spark."""
 
-    def __init__(self, engine: Engine, connections: Connections, exits: ExitStack) -> None:
+    def __init__(self, engine: EngineOptions, connections: Connections, exits: ExitStack) -> None:
         self.control = connections.control
         self._open = partial(open_session, engine, connections)
         self._shipped = False

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from pca_ops.connectors.connections import Connections
 from pca_ops.connectors.parquet.sink import ParquetSink
 from pca_ops.connectors.parquet.source import ParquetSource
-from pca_ops.data.output import Sink
+from pca_ops.connectors.target import Target
+from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
-from pca_ops.data.source import Budget
 from pca_ops.engines.spark.catalog import Table, spark_type
 from pca_ops.engines.spark.cluster import Cluster
 from pca_ops.engines.spark.overlap import refuse_table_overlaps
@@ -20,14 +20,14 @@ from pca_ops.engines.spark.table_input import TableInput, TableSource
 from pca_ops.engines.spark.table_output import TableOutput
 from pca_ops.errors import OptionError
 from pca_ops.spec.job import Job
-from pca_ops.spec.locations import Location
+from pca_ops.spec.locations import DatabaseLocation, PathLocation, SourceLocation, SparkTableLocation
 
 
 class SparkEngine:
-    def __init__(self, job: Job, source: Location, connections: Connections, exits: ExitStack) -> None:
+    def __init__(self, job: Job, source: SourceLocation, connections: Connections, exits: ExitStack) -> None:
         target = job.target if job.transforms else None
         for role, location in {"source": source, "target": target}.items():
-            if location and location.in_database:
+            if isinstance(location, DatabaseLocation):
                 raise OptionError(
                     f"The {role}, {location}, is in a database, and Spark reads and writes only Parquet and the tables "
                     "of its catalog. Use one of those, or engine='local'."
@@ -36,24 +36,24 @@ class SparkEngine:
         tables = {
             role: Table.named(self._cluster, location.table)
             for role, location in {"source": source, "target": target}.items()
-            if location and location.table
+            if isinstance(location, SparkTableLocation)
         }
         refuse_table_overlaps(job, tables, connections)
 
         self._source: TableSource | ParquetSource
         if "source" in tables:
             self._source = TableSource(tables["source"])
-        else:
+        elif isinstance(source, PathLocation):
             self._source = ParquetSource(connections.place(source), Budget.of(job), connections.control)
         self.source_name, self.schema = str(self._source), self._source.schema
 
-        self.sink: Sink | None = None
+        self.target: Target | None = None
         self._output: Output | None = None
         if "target" in tables:
-            self.sink = self._output = TableOutput(tables["target"], job.partition)
-        elif target:
-            self.sink = ParquetSink(connections.place(target), job.partition, connections.control)
-            self._output = ParquetOutput(self._cluster, self.sink)
+            self.target = self._output = TableOutput(tables["target"], job.partition)
+        elif isinstance(target, PathLocation):
+            self.target = ParquetSink(connections.place(target), job.partition, connections.control)
+            self._output = ParquetOutput(self._cluster, self.target)
 
     def rows(self, selection: Selection, many_passes: bool) -> SparkRows:
         if self._job.kernel and many_passes:

@@ -11,7 +11,7 @@ from pca_ops.connectors.overlap import refuse_overlaps
 from pca_ops.engines.spark.catalog import Table
 from pca_ops.errors import TargetError
 from pca_ops.spec.job import Job
-from pca_ops.spec.locations import Location
+from pca_ops.spec.locations import PathLocation
 
 
 def refuse_table_overlaps(job: Job, tables: dict[str, Table], connections: Connections) -> None:
@@ -21,16 +21,18 @@ def refuse_table_overlaps(job: Job, tables: dict[str, Table], connections: Conne
     if len(names) == 2 and names[0] == names[1] and any(names[0]):
         raise TargetError(f"The source is the target, {tables['target']}, whose rows a run replaces. Use another.")
     paths = {role: _path(found["Location"]) for role, found in details.items() if "Location" in found}
-    on_s3 = any(str(location.path).startswith("s3") for location in job.locations)
+    on_s3 = any(isinstance(location, PathLocation) and location.path.startswith("s3") for location in job.locations)
     folders = {
-        role: Location.model_construct(path=path)
+        role: PathLocation.model_construct(path=path)
         for role, path in paths.items()
         if path.startswith("/") or (on_s3 and path.startswith("s3:"))
     }
     refuse_overlaps(job.model_copy(update=folders), connections)
 
     if "source" in details and "source" not in paths and job.transforms and job.target:
-        written = connections.place(job.target).canonical if job.target.path else paths.get("target")
+        written = (
+            connections.place(job.target).canonical if isinstance(job.target, PathLocation) else paths.get("target")
+        )
         if written and _reads(tables["source"], written):
             raise TargetError(
                 f"The source, {tables['source']}, reads the files of the target {job.target}, so a run would "

@@ -16,6 +16,7 @@ import pyarrow as pa
 from pca_ops.connectors.files.place import Place
 from pca_ops.connectors.parquet.file import opened
 from pca_ops.connectors.parquet.sink import ParquetSink, RowWriter
+from pca_ops.connectors.target import Replacement
 from pca_ops.control import log
 from pca_ops.data.output import Layout, Scorer
 from pca_ops.engines.base import Staged
@@ -49,7 +50,7 @@ class ParquetOutput:
         self._target = replace(sink.place, path=sink.place.canonical) if sink.place.is_local else sink.place
 
     @contextmanager
-    def stage(self, rows: SparkRows, scorer: Scorer) -> Iterator[Staged]:
+    def stage(self, rows: SparkRows, scorer: Scorer, replacement: Replacement) -> Iterator[Staged]:
         schema, folder = self._sink.file_schema(scorer.layout), self._open_staging()
         try:
             written = rows.each(partial(_write, scorer, schema, folder), _Written.merge, "Transforming")

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from pca_ops.data.output import Scorer, Sink
+from pca_ops.connectors.target import Replacement, Target
+from pca_ops.data.blocks import never_sized
+from pca_ops.data.budget import Budget
+from pca_ops.data.output import Scorer
 from pca_ops.data.selection import Selection
-from pca_ops.data.source import Budget
 from pca_ops.engines.base import Staged, Tally
 from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.spark.cluster import Cluster
 from pca_ops.engines.spark.tasks import REPORT_COLUMNS, Merge, Reader, Report, Task
-from pca_ops.errors import DataError, StorageError
+from pca_ops.errors import StorageError
 from pca_ops.linalg.rows import Block, T
 
 
@@ -48,7 +50,7 @@ class Input(Protocol):
 
 
 class Output(Protocol):
-    def stage(self, rows: SparkRows, scorer: Scorer) -> AbstractContextManager[Staged]: ...
+    def stage(self, rows: SparkRows, scorer: Scorer, replacement: Replacement) -> AbstractContextManager[Staged]: ...
 
 
 class SparkRows:
@@ -60,8 +62,8 @@ class SparkRows:
         self.cluster, self.selection, self.budget, self.tally = cluster, selection, budget, Tally()
         self._source, self._output = source, output
         self._keys = source.key_schema()
-        if selection.is_list and not selection.list_width and not self.is_empty():
-            self.selection = replace(selection, list_width=self._list_width())
+        if not selection.features.is_sized and not self.is_empty():
+            self.selection = self._sized()
 
     def is_empty(self) -> bool:
         return not self.count()
@@ -76,8 +78,8 @@ class SparkRows:
         folded = self.each(lambda rows: rows.fold(reduce, merge, footprint), merge, "Fitting", footprint)
         return cast("T | None", folded)
 
-    def stage(self, scorer: Scorer, sink: Sink) -> AbstractContextManager[Staged]:
-        return cast(Output, self._output).stage(self, scorer)
+    def stage(self, scorer: Scorer, target: Target, replacement: Replacement) -> AbstractContextManager[Staged]:
+        return cast(Output, self._output).stage(self, scorer, replacement)
 
     def each(self, work: Callable[[LocalRows], Any], merge: Merge, stage: str, footprint: int = 0) -> Any:
         """One pass: `work` on each part of the source, with the results merged in row order."""
@@ -110,8 +112,9 @@ class SparkRows:
             raise report.error
         return report.value
 
-    def _list_width(self) -> int:
-        feed = self._source.first_list()
-        if not (width := self._value(self._gather(feed, lambda rows: rows.selection.list_width, max))):
-            raise DataError(f"The list column {self.selection.list_column!r} is NULL in every row of {self._source}.")
-        return int(width)
+    def _sized(self) -> Selection:
+        report = self._gather(self._source.first_list(), lambda rows: rows.selection, lambda first, _: first)
+        selection = cast(Selection, self._value(report) or self.selection)
+        if not selection.features.is_sized:
+            raise never_sized(selection, self._source)
+        return selection

@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 
 from pca_ops.connectors.connections import Connections
 from pca_ops.errors import OptionError, StorageError, listed, missing_extra
-from pca_ops.spec.engine import Engine
+from pca_ops.spec.engine import EngineOptions
 
 _CONNECT_RETRIES = 4  # about 5 seconds; the client's default is ten minutes
 _LOCAL_SETTINGS = {
@@ -23,7 +23,7 @@ _LOCAL_SETTINGS = {
 }
 
 
-def open_session(engine: Engine, connections: Connections) -> AbstractContextManager[SparkSession]:
+def open_session(engine: EngineOptions, connections: Connections) -> AbstractContextManager[SparkSession]:
     """Leaving the context stops the session only if this call started it."""
     if remote := connections.spark_remote(engine.conn_id) if engine.conn_id else engine.remote:
         return _connected(remote, engine.config)
@@ -96,7 +96,7 @@ def _started(master: str, config: dict[str, str]) -> Iterator[SparkSession]:
         session.stop()
 
 
-def _agreeing(session: SparkSession, engine: Engine) -> SparkSession:
+def _agreeing(session: SparkSession, engine: EngineOptions) -> SparkSession:
     wanted = {**engine.config, **({"spark.master": engine.master} if engine.master else {})}
     if differing := [name for name, value in wanted.items() if session.conf.get(name, None) != value]:
         raise OptionError(

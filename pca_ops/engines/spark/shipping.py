@@ -20,7 +20,7 @@ from pyspark.cloudpickle import Pickler
 
 from pca_ops.control import Control
 from pca_ops.linalg.rows import T
-from pca_ops.spec.locations import Location
+from pca_ops.spec.secrets import secret_values
 
 _PACKAGE = Path(__file__).parents[2]
 _SHIPPED = ("connectors", "data", "engines", "fitting", "linalg", "model", "spec")
@@ -74,7 +74,7 @@ class _Pickler(Pickler):
         if not isinstance(value, AbstractFileSystem):
             return super().reducer_override(value)  # type: ignore[no-untyped-call]
         options = _plain_options(value)
-        self.secrets += Location.model_construct(storage_options=options).secrets()
+        self.secrets += secret_values(options)
         return _filesystem, (type(value), value.storage_args, options)
 
 

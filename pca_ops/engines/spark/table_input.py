@@ -11,9 +11,10 @@ from pyspark import StorageLevel
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 
+from pca_ops.connectors.source import Chunk
 from pca_ops.data.blocks import PACKED
+from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
-from pca_ops.data.source import Budget, Chunk
 from pca_ops.data.spool import Spool
 from pca_ops.engines.spark.catalog import Table, arrow_type
 from pca_ops.engines.spark.rows import Feed
@@ -40,7 +41,7 @@ class TableSource:
         # Numbered, since Spark would take a dot in a column's name for a struct's field.
         frame = self._frame.toDF(*(f"c{index}" for index in range(len(self.schema))))
         sql = {name: f"c{self.schema.get_field_index(name)}" for name in selection.columns}
-        if not selection.is_list:
+        if not selection.list_columns:
             kind = "FLOAT" if selection.float32 else "DOUBLE"
             features = ", ".join(f"CAST({sql[name]} AS {kind})" for name in selection.feature_columns)
             sql = {PACKED: f"array({features}) AS features"} | {name: sql[name] for name in selection.other_columns}

@@ -13,9 +13,12 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.types import BinaryType, LongType, StructField, StructType
 
+from pca_ops.connectors.source import Source
+from pca_ops.connectors.target import Replacement, Writer
 from pca_ops.control import log
 from pca_ops.data.arrays import is_list
-from pca_ops.data.output import VERSION_COLUMN, Layout, Scorer, Writer, cast_exactly, differences
+from pca_ops.data.keys import cast_exactly
+from pca_ops.data.output import VERSION_COLUMN, Scorer, differences
 from pca_ops.engines.base import Staged
 from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.spark.catalog import Table, arrow_type, identifier, spark_type
@@ -26,7 +29,7 @@ from pca_ops.engines.spark.tasks import INDEX, REPORT, Task, with_no_report
 from pca_ops.errors import OptionError, TargetError, listed
 from pca_ops.fitting.monitor import Outliers
 from pca_ops.linalg.rows import merge_optional
-from pca_ops.spec.values import PartitionValue
+from pca_ops.spec.partition import Partition
 
 _OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode"
 _WRITE_BEFORE_DELETING = ("delta", "iceberg", "hive")
@@ -39,11 +42,15 @@ class TableOutput:
     So without option 'partition', the table is partitioned by model version.
     """
 
-    def __init__(self, table: Table, partition: dict[str, PartitionValue]) -> None:
+    def __init__(self, table: Table, partition: Partition) -> None:
         self._table, self._cluster, self._partition = table, table.cluster, partition
         self._partitioned_by = list(partition) or [VERSION_COLUMN]
 
-    def check(self, layout: Layout | None) -> None:
+    def is_read_by(self, source: Source) -> bool:
+        return False
+
+    def check(self, replacement: Replacement) -> None:
+        layout = replacement.layout
         fields = [field for field in layout.schema if field.type != pa.null()] if layout else []
         if layout:
             _refuse_equal_names(layout.schema.names)
@@ -56,8 +63,7 @@ class TableOutput:
             raise self._foreign(differences([], absent))
         self._check_overwrite_is_safe()
         partition = TablePartition(self._table, self._partition, theirs)
-        if not layout:
-            partition.check()
+        partition.check()
         if not layout or not layout.values:
             return
         if how := differences(list(theirs), layout.schema.names):
@@ -68,17 +74,18 @@ class TableOutput:
         if self._partition and is_list(layout.values[0].type):
             self._check_vector_width(layout.values[0], partition.condition())
 
-    def writer(self, layout: Layout) -> AbstractContextManager[Writer]:
+    def writer(self, replacement: Replacement) -> AbstractContextManager[Writer]:
         raise OptionError(f"Only Spark's executors write to {self._table}. Set option 'engine' to Spark.")
 
-    def clear(self, value_columns: set[str]) -> None:
+    def clear(self, replacement: Replacement) -> None:
+        self.check(replacement)
         if self._table.exists():
-            if value_columns.isdisjoint(self._table.read().columns):
+            if set(replacement.score_columns).isdisjoint(self._table.read().columns):
                 raise self._foreign("it has no column of scores")
             self._empty(self._partition)
 
     @contextmanager
-    def stage(self, rows: SparkRows, scorer: Scorer) -> Iterator[Staged]:
+    def stage(self, rows: SparkRows, scorer: Scorer, replacement: Replacement) -> Iterator[Staged]:
         # Numbered, since Spark would take a dot in a column's name for a struct's field.
         fields = [StructField(f"c{index}", spark_type(field)) for index, field in enumerate(scorer.schema)]
         schema = StructType([*fields, StructField(INDEX, LongType()), StructField(REPORT, BinaryType())])
@@ -106,7 +113,7 @@ class TableOutput:
             with self._cluster.running():
                 empty = scores.limit(0).write.partitionBy(*self._partitioned_by)
                 empty.mode("ignore").saveAsTable(self._table.sql)
-        self.check(scorer.layout)
+        self.check(Replacement(self._partition, scorer.layout))
         types = dict(self._table.read().dtypes)
         literals = TablePartition(self._table, self._partition, types).literals()
         columns = [
@@ -118,10 +125,10 @@ class TableOutput:
         with self._overwriting("dynamic"):
             scores.selectExpr(*columns).write.insertInto(self._table.sql, overwrite=True)
         for (version,) in earlier:
-            if version != scorer.model.version:
-                self._empty({VERSION_COLUMN: version})
+            if version != scorer.version.number:
+                self._empty(Partition({VERSION_COLUMN: version}))
 
-    def _empty(self, partition: dict[str, PartitionValue]) -> None:
+    def _empty(self, partition: Partition) -> None:
         """By overwriting with no rows, which every table format can do."""
         types = dict(self._table.read().dtypes)
         literals = TablePartition(self._table, partition, types).literals()

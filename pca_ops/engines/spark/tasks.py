@@ -14,10 +14,11 @@ import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 
+from pca_ops.connectors.source import Source
 from pca_ops.control import Control
 from pca_ops.data.arrays import from_vector
+from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
-from pca_ops.data.source import Budget, Source
 from pca_ops.engines.base import Tally
 from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.spark.shipping import Parcel

@@ -1,0 +1,18 @@
+"""Parquet files, folders and globs, for the registry."""
+
+from __future__ import annotations
+
+from pca_ops.connectors.parquet.sink import ParquetSink
+from pca_ops.connectors.parquet.source import ParquetSource
+from pca_ops.connectors.registry import Resources
+from pca_ops.spec.locations import PathLocation
+
+
+def open_source(location: PathLocation, resources: Resources) -> ParquetSource:
+    """Lists the files, and reads their footers."""
+    return ParquetSource(resources.connections.place(location), resources.budget, resources.connections.control)
+
+
+def open_target(location: PathLocation, resources: Resources) -> ParquetSink:
+    """One file, or a folder of partitions."""
+    return ParquetSink(resources.connections.place(location), resources.partition, resources.connections.control)

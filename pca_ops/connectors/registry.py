@@ -1,0 +1,57 @@
+"""From a location to the connector that reads or writes it."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Protocol, cast
+
+from pca_ops.connectors.connections import Connections
+from pca_ops.connectors.source import Source
+from pca_ops.connectors.target import Target
+from pca_ops.data.budget import Budget
+from pca_ops.errors import OptionError
+from pca_ops.spec.locations import PathLocation, QueryLocation, SourceLocation, TableLocation, TargetLocation
+from pca_ops.spec.partition import Partition
+
+# Named, not imported, so that a job loads only the libraries of its own connectors.
+_CONNECTORS: dict[type[SourceLocation], str] = {
+    PathLocation: "pca_ops.connectors.parquet.connector",
+    TableLocation: "pca_ops.connectors.sql.connector",
+    QueryLocation: "pca_ops.connectors.sql.connector",
+}
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a run lends its connectors."""
+
+    connections: Connections
+    budget: Budget
+    partition: Partition
+    exits: ExitStack  # closes what they open, when the run ends
+
+
+class Connector(Protocol):
+    """The functions that a connector's module has."""
+
+    def open_source(self, location: Any, resources: Resources) -> Source: ...
+
+    def open_target(self, location: Any, resources: Resources) -> Target: ...
+
+
+def open_source(location: SourceLocation, resources: Resources) -> Source:
+    """The rows at a location, with their columns known and none read yet."""
+    return _connector(location).open_source(location, resources)
+
+
+def open_target(location: TargetLocation, resources: Resources) -> Target:
+    """The target at a location, which need not exist yet."""
+    return _connector(location).open_target(location, resources)
+
+
+def _connector(location: SourceLocation) -> Connector:
+    if type(location) not in _CONNECTORS:
+        raise OptionError(f"Give the database of {location}, as 'conn_id' or 'url'.")
+    return cast(Connector, import_module(_CONNECTORS[type(location)]))

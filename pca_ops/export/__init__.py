@@ -1,0 +1,1 @@
+"""A model in the forms of other tools, made by visiting its steps."""

@@ -1,0 +1,119 @@
+"""The feature schema: which source columns a model reads, and which of its features each one becomes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from pca_ops.linalg.rows import Array
+
+
+@dataclass(frozen=True)
+class NumberColumns:
+    """Columns that each hold one number, and are one feature."""
+
+    kind: ClassVar[str] = "numbers"
+    columns: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        return self.columns
+
+    @property
+    def widths(self) -> list[int]:
+        return [1] * len(self.columns)
+
+
+@dataclass(frozen=True)
+class ListColumn:
+    """A column of lists of one length, such as an embedding. Each place in the list is a feature."""
+
+    kind: ClassVar[str] = "list"
+    column: str
+    length: int | None = None  # None until a row has told
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.column]
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.column}[{index}]" for index in range(self.length or 0)]
+
+    @property
+    def widths(self) -> list[int]:
+        return [self.length or 1]
+
+
+Part = NumberColumns | ListColumn
+
+
+@dataclass(frozen=True)
+class FeatureSchema:
+    """A model's features, as the parts that lie side by side in a block."""
+
+    parts: tuple[Part, ...]
+
+    @classmethod
+    def of_numbers(cls, columns: list[str]) -> Self:
+        """One feature for each of these columns."""
+        return cls((NumberColumns(columns),))
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each feature's name, in a block's order."""
+        return [name for part in self.parts for name in part.names]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The source's columns that hold the features."""
+        return [column for part in self.parts for column in part.columns]
+
+    @cached_property
+    def widths(self) -> Array:
+        """How many features each column holds. A list of unknown length counts as one."""
+        return np.array([width for part in self.parts for width in part.widths])
+
+    @cached_property
+    def width(self) -> int:
+        return int(self.widths.sum())
+
+    @property
+    def lists(self) -> list[ListColumn]:
+        return [part for part in self.parts if isinstance(part, ListColumn)]
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether every list's length is known."""
+        return all(part.length for part in self.lists)
+
+    def with_length(self, column: str, length: int) -> Self:
+        """The same schema, with the length of a list column filled in."""
+        sized = ListColumn(column, length)
+        return replace(self, parts=tuple(sized if part == ListColumn(column) else part for part in self.parts))
+
+    def sum_by_column(self, by_feature: Array) -> Array:
+        """One sum for each source column, from one number for each feature."""
+        return np.add.reduceat(by_feature, np.cumsum(self.widths) - self.widths)
+
+    def positions(self, names: list[str]) -> list[int]:
+        """Where these features lie in a block."""
+        position = {name: index for index, name in enumerate(self.names)}
+        return [position[name] for name in names]
+
+    def lacking(self, other: FeatureSchema) -> list[str]:
+        """The other's features that this schema does not have. A list of another length has none in common."""
+        held = set(self.names)
+        for part in set(other.lists) - set(self.lists):
+            held -= set(part.names)
+        return [name for name in other.names if name not in held]
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for the same features in any order."""
+        return hashlib.sha256(json.dumps(sorted(self.names)).encode()).hexdigest()[:16]

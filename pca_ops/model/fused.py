@@ -1,0 +1,62 @@
+"""Scaling and projecting in one product, which is how scores are computed at speed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pca_ops.linalg.rows import Array, Block
+from pca_ops.model.steps import Project, Scale
+
+_MOST_CANCELLATION = 100  # in variance, between a score and the terms that it sums, for float32 arithmetic
+
+
+@dataclass(frozen=True)
+class _Terms:
+    """Scores are `matrix @ (row - origin) + shift`."""
+
+    origin: Array | None
+    matrix: Array
+    shift: Array
+
+
+@dataclass(frozen=True, eq=False)
+class FusedSteps:
+    """Gives what `scale` and then `project` give, without a standardised copy of the rows."""
+
+    scale: Scale
+    project: Project
+    feature_variance: Array
+
+    def apply(self, block: Block) -> Block:
+        terms = self._single if block.values.dtype == np.float32 else self._double
+        centred = block.values if terms.origin is None else block.values - terms.origin
+        scores = terms.matrix @ centred.T
+        scores += terms.shift[:, None]
+        return replace(block, values=scores.T)
+
+    @cached_property
+    def _double(self) -> _Terms:
+        return self._terms(np.float64)
+
+    @cached_property
+    def _single(self) -> _Terms:
+        """Float32 arithmetic, unless a score is a small difference of large terms."""
+        divisors = self.scale.scale
+        in_range = 1e-15 < divisors.min() <= divisors.max() < 1e15
+        uncancelled = self.project.components**2 @ (self.feature_variance / divisors**2)
+        if in_range and (uncancelled <= _MOST_CANCELLATION * self.project.explained_variance).all():
+            return self._terms(np.float32)
+        return self._double
+
+    def _terms(self, dtype: type[np.floating[Any]]) -> _Terms:
+        mean, matrix = self.scale.mean, self.project.matrix / self.scale.scale
+        shift = -self.project.matrix @ self.project.origin
+        # Subtracting the mean after the product saves a copy, and is safe while the mean is small beside the spread.
+        if (mean**2 <= 16 * self.feature_variance).all():
+            return _Terms(None, matrix.astype(dtype), (shift - matrix @ mean).astype(dtype))
+        origin = mean.astype(dtype)
+        return _Terms(origin, matrix.astype(dtype), (shift - matrix @ (mean - origin)).astype(dtype))

@@ -1,0 +1,106 @@
+"""The order of a run's stages, once its source is known to have rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from pca_ops.connectors.target import Target
+from pca_ops.control import Control
+from pca_ops.engines.base import SourceRows
+from pca_ops.model.version import Version
+from pca_ops.pipeline.fit import Choice, commit, fit_rows
+from pca_ops.pipeline.gate import Judge, Verdict, can_judge, judge_of
+from pca_ops.pipeline.outcome import Outcome
+from pca_ops.pipeline.plan import Plan
+from pca_ops.pipeline.publish import (
+    check_before_commit,
+    publish,
+)
+from pca_ops.pipeline.window import OwnSummary, fit_window, summarize
+from pca_ops.store.summaries import SummaryEntry
+from pca_ops.store.versions import ModelStore
+
+
+@dataclass(frozen=True)
+class Stages:
+    """The stages that a source with rows goes through. None stores anything before the gate has let the rows pass."""
+
+    plan: Plan
+    store: ModelStore
+    rows: SourceRows
+    target: Target | None
+    control: Control
+
+    def run(self, entry: SummaryEntry | None) -> Outcome:
+        """`entry` is where the partition's summary goes, if the job stores one."""
+        if self.plan.reused:
+            return self._reuse(self.plan.reused, entry)
+        verdict = self._judge_in_advance()
+        if verdict and verdict.refused:
+            return self._refused(verdict)
+        if self.plan.fits:
+            return self._fit(entry, has_passed=verdict is not None)
+        assert entry, "a job that neither fits nor reuses only summarises"
+        self._store_summary(summarize(self.plan.job, self.rows, entry))
+        return Outcome.of(self.plan.job).with_rows(self.rows).with_verdict(verdict)
+
+    def _reuse(self, version: Version, entry: SummaryEntry | None) -> Outcome:
+        job = self.plan.job
+        judge = judge_of(version, job.monitor, self.rows.selection.features) if job.monitor else None
+        own = summarize(job, self.rows, entry) if entry else None
+        outcome = self._transform(Choice(version, fitted=False), judge)
+        if own and outcome.result.rows_written:
+            self.store.summaries.put(own.entry, own.content)
+        return outcome
+
+    def _fit(self, entry: SummaryEntry | None, has_passed: bool) -> Outcome:
+        job, read = self.plan.job, self.rows.selection.features
+        own = summarize(job, self.rows, entry) if entry else None
+        fit = fit_window(self.plan, self.store.summaries, own) if own else fit_rows(self.plan, self.rows)
+        if job.monitor and self.plan.is_gated and not has_passed:  # With no limits in force, the fit judges itself.
+            verdict = judge_of(fit, job.monitor, read).examine(self.rows)
+            if verdict.refused:
+                return self._refused(verdict)
+        if self.target:
+            check_before_commit(self.plan, self.target, self.rows, fit.projection, self.store)
+        self.control.check()
+        if own:
+            self._store_summary(own)
+        choice = commit(job, self.store, fit, self.rows)
+        if not self.target:
+            return self._outcome(choice)
+        return self._transform(choice, self._judge_of_refit(choice.version))
+
+    def _judge_in_advance(self) -> Verdict | None:
+        """The verdict of the version in force, where the gate could stop the run and that version has limits."""
+        job, in_force = self.plan.job, self.plan.in_force
+        if not (job.monitor and self.plan.is_gated and in_force and in_force.projection.calibration):
+            return None
+        return judge_of(in_force, job.monitor, self.rows.selection.features).examine(self.rows)
+
+    def _judge_of_refit(self, version: Version) -> Judge | None:
+        """The version's predecessor, which is the same on every try. A model cannot see a change that it was fit on."""
+        if not (monitor := self.plan.job.monitor):
+            return None
+        read, predecessor = self.rows.selection.features, self.store.predecessor(version)
+        return judge_of(predecessor if predecessor and can_judge(predecessor, read) else version, monitor, read)
+
+    def _transform(self, choice: Choice, judge: Judge | None) -> Outcome:
+        assert self.target, "a job that transforms has a target"
+        published = publish(self.plan, self.target, self.rows, choice.version, judge)
+        outcome = replace(self._outcome(choice), layout=published.layout).with_verdict(published.verdict)
+        if published.verdict and published.verdict.refused:
+            return outcome
+        return outcome.with_figures(rows_written=self.rows.tally.read - self.rows.tally.dropped)
+
+    def _store_summary(self, own: OwnSummary) -> None:
+        self.control.check()
+        self.store.summaries.put(own.entry, own.content)
+
+    def _outcome(self, choice: Choice) -> Outcome:
+        return Outcome.of(self.plan.job).with_rows(self.rows).with_version(choice, self.store, self.rows)
+
+    def _refused(self, verdict: Verdict) -> Outcome:
+        if self.plan.in_force:
+            return self._outcome(Choice(self.plan.in_force, fitted=False)).with_verdict(verdict)
+        return Outcome.of(self.plan.job).with_rows(self.rows).with_verdict(verdict)

@@ -1,0 +1,63 @@
+"""The options that decide a model, and are stored with it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from pca_ops.spec.base import Options
+from pca_ops.spec.values import Components, Names, Scale
+
+
+class Kernel(Options):
+    """A kernel, approximated on rows sampled as landmarks."""
+
+    type: Literal["rbf", "poly", "cosine"] = Field(description="The kernel function.")
+    gamma: float | None = Field(None, gt=0, description="For rbf and poly; 1 / features by default.")
+    degree: int = Field(3, ge=1, description="For poly.")
+    coef0: float = Field(1.0, ge=0, description="For poly.")
+    landmarks: int = Field(2000, ge=2, description="How many rows to sample.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_is_a_type(cls, value: Any) -> Any:
+        return {"type": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _settings_fit_the_type(self) -> Self:
+        unused = {"rbf": {"degree", "coef0"}, "cosine": {"gamma", "degree", "coef0"}, "poly": set()}[self.type]
+        if given := sorted(unused & self.model_fields_set):
+            raise ValueError(f"{given[0]!r} has no meaning for the {self.type} kernel")
+        return self
+
+
+class ModelOptions(Options):
+    """What a stored model remembers of the job that fitted it."""
+
+    features: Names | None = Field(None, description="Column names or globs, or one list column.")
+    exclude: Names = Field([], description="Names or globs taken out of features.")
+    n_components: Components | None = Field(None, description="A count, or the share of variance to explain.")
+    center: bool = Field(True, description="Subtract the mean before the fit.")
+    center_output: bool = Field(True, description="Subtract the mean before projecting.")
+    scale: Scale = Field(False, description="Standardise the features; keep reuses the previous version's scale.")
+    whiten: bool = Field(False, description="Give each score unit variance.")
+    ddof: int = Field(1, ge=0, description="Variances divide by rows minus this.")
+    solver: Literal["auto", "svd", "covariance", "randomized"] = Field("auto", description="How to decompose.")
+    weight: str | None = Field(None, description="A column of row weights, counted as frequencies.")
+    kernel: Kernel | None = Field(None, description="Fit kernel PCA: type, gamma, degree, coef0, landmarks.")
+    missing: Literal["error", "drop", "mean"] = Field("error", description="What a NULL or NaN feature leads to.")
+
+    def stored(self) -> dict[str, Any]:
+        """The options that are stored with a model, as plain JSON."""
+        values = {name: getattr(self, name) for name in ModelOptions.model_fields}
+        return {name: dict(value) if isinstance(value, Options) else value for name, value in values.items()}
+
+    @staticmethod
+    def restored(stored: Mapping[str, Any]) -> ModelOptions:
+        """From what `stored` gave, in this release or an earlier one. An option that it lacks takes its default."""
+        values = dict(stored)
+        if values.get("kernel"):
+            values["kernel"] = Kernel.model_construct(**values["kernel"])
+        return ModelOptions.model_construct(**values)
