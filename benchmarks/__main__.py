@@ -1,55 +1,25 @@
 """Runs each contender as a fresh process, in turn, checks that the answers agree, and prints Markdown rows."""
 
 import argparse
-import json
 import os
 import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from benchmarks import in_process
+from benchmarks.running import compile_ahead, run_once
 from benchmarks.workloads import WORKLOADS, Workload
 
 SLOW_SECONDS = 9  # A peer that takes longer runs once.
 OTHERS = {"in-memory": in_process.in_memory, "dag-parse": in_process.dag_parse}
 HEADER = """| Workload | Contender | Seconds | Without imports | Peak MB | Times ours | Variances off | Correlation |
 |---|---|--:|--:|--:|--:|--:|--:|"""
-
-
-def warm(source: Any) -> None:
-    """Bring local files into the page cache, so that whoever runs first does not pay for the disk."""
-    if isinstance(source, str):
-        for path in Path(source).iterdir() if Path(source).is_dir() else [Path(source)]:
-            with path.open("rb", buffering=0) as file:
-                while file.read(2**22):
-                    pass
-
-
-def run_once(contender: str, job: dict[str, Any]) -> dict[str, Any]:
-    command = [sys.executable, "-m", "benchmarks.contenders", contender, json.dumps(job)]
-    warm(job["source"])
-    began = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    seconds = time.perf_counter() - began
-    if done.returncode:
-        raise RuntimeError(f"{contender} failed with {done.returncode}:\n{done.stderr[-3000:]}")
-    found = {"seconds": seconds, **json.loads(done.stdout.splitlines()[-1])}
-    if isinstance(job.get("target"), str):
-        with pq.ParquetFile(job["target"]) as file:
-            names = [name for name in file.schema_arrow.names if name.startswith("pc_")]
-            found["scores"] = next(file.iter_batches(4000, columns=names)).to_pandas() if names else None
-        os.remove(job["target"])
-    return found
 
 
 def measure(workload: Workload, repeats: int) -> dict[str, list[dict[str, Any]]]:
@@ -94,9 +64,8 @@ def main() -> None:
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
     arguments = parser.parse_args()
     arguments.data.mkdir(parents=True, exist_ok=True)
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AIRFLOW_HOME": str(arguments.data / "airflow")}
-    subprocess.run([sys.executable, "-m", "compileall", "-q", "pca_ops", "benchmarks"], check=True)
+    compile_ahead()
 
     print(HEADER)
     for name in arguments.names or [*WORKLOADS, *OTHERS]:

@@ -97,6 +97,60 @@ def polars(job: Job) -> Steps:
     yield variances
 
 
+def tuned(job: Job) -> Steps:
+    """Polars and scikit-learn as an expert would use them: no needless copy or check, and the cheaper solver."""
+    import numpy as np
+    import polars as pl
+    import sklearn
+    from sklearn.decomposition import PCA
+
+    yield
+    sklearn.set_config(assume_finite=True)
+    frame = pl.read_parquet(job["source"])
+    if job["missing"] == "drop":
+        frame = frame.drop_nulls()
+    keys, features = frame.select(job["keys"]), frame.drop(job["keys"])
+    del frame
+    if features.columns == ["f_all"]:
+        lists = features["f_all"]
+        values = lists.list.to_array(lists.list.len().max()).to_numpy()
+        if lists.has_nulls():
+            absent = lists.is_null().to_numpy()
+            values = np.require(values, requirements="W")
+            values[absent] = 0
+            values[absent] = values.sum(axis=0, dtype=float) / (len(values) - absent.sum())
+        deviations = values.std(axis=0, ddof=1) if job["scale"] else None
+        del lists
+    else:
+        if features.dtypes[0].is_integer():
+            features = features.cast(pl.Float64)
+        if job["missing"] == "mean":
+            features = features.fill_null(strategy="mean")
+        values = features.to_numpy(writable=True)
+        deviations = features.std().to_numpy()[0] if job["scale"] else None
+    del features
+    if job["scale"]:
+        values = np.require(values, requirements="W")
+        values /= deviations
+
+    solver = _cheaper_solver(*values.shape, job["n_components"])
+    pca = PCA(job["n_components"], svd_solver=solver, copy=False, random_state=0)
+    scores = pl.DataFrame(_score_columns(pca.fit_transform(values)))
+    Path(f"{job['model']}.pickle").write_bytes(pickle.dumps((pca, deviations)))
+    scores.with_columns(keys).write_parquet(job["target"], compression="uncompressed", statistics=False)
+    yield pca.explained_variance_.tolist()
+
+
+def _cheaper_solver(rows: int, width: int, wanted: float) -> str:
+    """By their counts of operations. The default goes by the shape alone, and can take a full SVD for a fraction."""
+    if wanted < 1:
+        return "covariance_eigh"
+    steps = 7 if wanted < 0.1 * min(rows, width) else 4
+    # Products with a few vectors wait for memory, and take as long as those with about 32 would.
+    randomized = 2 * rows * width * max(wanted + 10, 32) * (2 * steps + 2)
+    return "covariance_eigh" if rows * width**2 + 10 * width**3 < randomized else "randomized"
+
+
 def adbc(job: Job) -> Steps:
     import pandas as pd
     from adbc_driver_postgresql import dbapi
