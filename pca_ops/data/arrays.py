@@ -32,6 +32,29 @@ def is_numeric(kind: pa.DataType) -> bool:
     return any(test(element_type(kind)) for test in tests)
 
 
+def fixed_bytes(kind: pa.DataType) -> int | None:
+    """The bytes that any value of this type takes, or None where that depends on the value."""
+    kind = plain_type(kind)
+    if kind in (pa.null(), pa.bool_()):
+        return 1
+    if pa.types.is_fixed_size_list(kind):
+        element = fixed_bytes(kind.value_type)
+        return None if element is None else element * kind.list_size
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_fixed_size_binary(kind):
+        return int(kind.byte_width)
+    return None
+
+
+def decoded_bytes(column: pa.Array) -> int:
+    """The bytes that a column takes. Categories of text count once for each row, as a writer spells them out."""
+    if isinstance(column, pa.DictionaryArray) and column.type.value_type in (pa.string(), pa.binary()):
+        import pyarrow.compute as pc
+
+        lengths = pc.binary_length(column.dictionary).take(column.indices)
+        return int(pc.sum(lengths, min_count=0).as_py() + column.indices.nbytes)
+    return int(column.nbytes)
+
+
 def to_matrix(batch: pa.RecordBatch, kind: pa.DataType) -> Array:
     """Numeric columns as one column-major matrix, with NaN for NULL."""
     joined = pa.concat_arrays([as_float(column, kind) for column in batch.columns])

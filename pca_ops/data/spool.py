@@ -5,14 +5,60 @@ from __future__ import annotations
 import os
 import tempfile
 import threading
-from collections.abc import Callable
-from typing import IO
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from pca_ops.errors import StorageError
 from pca_ops.linalg.rows import Array
+
+
+@dataclass(frozen=True)
+class _Region:
+    """A stretch of a temporary file."""
+
+    file: IO[bytes]
+    offset: int
+    size: int
+
+    def write(self, data: pa.Buffer, start: int = 0) -> None:
+        view, written = memoryview(data), 0
+        with _using_the_disk():
+            while written < data.size:
+                written += os.pwrite(self.file.fileno(), view[written:], self.offset + start + written)
+
+    def read(self) -> pa.Buffer:
+        buffer = pa.allocate_buffer(self.size)
+        with _using_the_disk():
+            if os.preadv(self.file.fileno(), [buffer], self.offset) != self.size:
+                raise OSError("A block came back short")
+        return buffer
+
+
+@dataclass(frozen=True)
+class SpooledMatrix:
+    """A column-major matrix that is filled some columns at a time, by any threads."""
+
+    rows: int
+    dtype: np.dtype[Any]
+    _store: Array | _Region
+
+    def fill(self, first_column: int, columns: Array) -> None:
+        """Set the columns from `first_column` on."""
+        if isinstance(self._store, _Region):
+            self._store.write(pa.py_buffer(columns.ravel("F")), first_column * self.rows * self.dtype.itemsize)
+        else:
+            self._store[:, first_column : first_column + columns.shape[1]] = columns
+
+    def read(self) -> Array:
+        """The whole matrix."""
+        if isinstance(self._store, _Region):
+            return np.frombuffer(self._store.read(), self.dtype).reshape((self.rows, -1), order="F")
+        return self._store
 
 
 class Spool:
@@ -24,70 +70,61 @@ class Spool:
         self._lock = threading.Lock()
 
     def keep_array(self, values: Array) -> Callable[[], Array]:
-        if self._fits(values.nbytes):
+        """Set an array aside. It comes back in the same memory order."""
+        if self._take_memory(values.nbytes):
             return lambda: values
-        dtype, shape, by_column = values.dtype, values.shape, values.flags.f_contiguous
-        fetch = self._store(pa.py_buffer(values.ravel("F" if by_column else "C")))
-        return lambda: np.frombuffer(fetch(), dtype).reshape(shape, order="F" if by_column else "C")
-
-    def reserve(self, rows: int, width: int, dtype: str) -> tuple[Callable[[int, Array], None], Callable[[], Array]]:
-        """A column-major matrix: a function that fills its columns from a given one on, and one that returns it."""
-        column_bytes = rows * np.dtype(dtype).itemsize
-        if self._fits(width * column_bytes):
-            matrix = np.empty((rows, width), dtype, order="F")
-            return lambda at, part: np.copyto(matrix[:, at : at + part.shape[1]], part), lambda: matrix
-        write, fetch = self._region(width * column_bytes)
-        return (
-            lambda at, part: write(at * column_bytes, pa.py_buffer(part.ravel("F"))),
-            lambda: np.frombuffer(fetch(), dtype).reshape((rows, width), order="F"),
-        )
+        order: Literal["C", "F"] = "F" if values.flags.f_contiguous else "C"
+        dtype, shape, region = values.dtype, values.shape, self._region(values.nbytes)
+        region.write(pa.py_buffer(values.ravel(order)))
+        return lambda: np.frombuffer(region.read(), dtype).reshape(shape, order=order)
 
     def keep_batch(self, batch: pa.RecordBatch) -> Callable[[], pa.RecordBatch]:
+        """Set a batch aside."""
         if not batch.num_columns:
             return lambda: batch
         encoded = pa.BufferOutputStream()
         with pa.ipc.new_stream(encoded, batch.schema) as writer:
             writer.write_batch(batch)
         data = encoded.getvalue()  # Even in memory, a copy: a driver's column keeps its whole batch alive.
-        fetch: Callable[[], pa.Buffer] = (lambda: data) if self._fits(data.size) else self._store(data)
-        return lambda: pa.ipc.open_stream(fetch()).read_next_batch()
+        if self._take_memory(data.size):
+            return lambda: pa.ipc.open_stream(data).read_next_batch()
+        region = self._region(data.size)
+        region.write(data)
+        return lambda: pa.ipc.open_stream(region.read()).read_next_batch()
+
+    def reserve(self, rows: int, width: int, dtype: str) -> SpooledMatrix:
+        """Make room for a matrix whose values are still to come."""
+        size = rows * width * np.dtype(dtype).itemsize
+        if self._take_memory(size):
+            return SpooledMatrix(rows, np.dtype(dtype), np.empty((rows, width), dtype, order="F"))
+        return SpooledMatrix(rows, np.dtype(dtype), self._region(size))
 
     def close(self) -> None:
+        """Remove the temporary files."""
         for file in self._files.values():
             file.close()
 
-    def _fits(self, size: int) -> bool:
+    def _take_memory(self, size: int) -> bool:
         with self._lock:
-            fits = size <= self._allowance
-            self._allowance -= size * fits
-            return fits
+            if size > self._allowance:
+                return False
+            self._allowance -= size
+            return True
 
-    def _store(self, data: pa.Buffer) -> Callable[[], pa.Buffer]:
-        write, fetch = self._region(data.size)
-        write(0, data)
-        return fetch
-
-    def _region(self, size: int) -> tuple[Callable[[int, pa.Buffer], None], Callable[[], pa.Buffer]]:
+    def _region(self, size: int) -> _Region:
         thread = threading.get_ident()  # Writers of one file would wait for each other.
-        if thread not in self._files:
-            self._files[thread] = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        file = self._files[thread]
-        offset = file.seek(size, os.SEEK_CUR) - size
+        with _using_the_disk():
+            if thread not in self._files:
+                self._files[thread] = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            file = self._files[thread]
+            return _Region(file, file.seek(size, os.SEEK_CUR) - size, size)
 
-        def write(start: int, data: pa.Buffer) -> None:
-            view, written = memoryview(data), 0
-            try:
-                while written < data.size:
-                    written += os.pwrite(file.fileno(), view[written:], offset + start + written)
-            except OSError as error:
-                raise StorageError(
-                    f"Cannot spool rows to {tempfile.gettempdir()}: {error.strerror}. Free some space, or set TMPDIR."
-                ) from None
 
-        def fetch() -> pa.Buffer:
-            buffer = pa.allocate_buffer(size)
-            if os.preadv(file.fileno(), [buffer], offset) != size:
-                raise StorageError("A spooled block came back short. Check the disk behind TMPDIR.")
-            return buffer
-
-        return write, fetch
+@contextmanager
+def _using_the_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"Cannot spool rows to {tempfile.gettempdir()}: {error.strerror or error}. Free some space, or set TMPDIR."
+        ) from None

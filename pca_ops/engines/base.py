@@ -54,7 +54,8 @@ class SourceRows(Rows, Protocol):
 
     def is_empty(self) -> bool: ...
 
-    def key_schema(self) -> pa.Schema: ...
+    def key_schema(self) -> pa.Schema | None:
+        """None where only the keys' values tell their types, and no pass has been made."""
 
     def stage(self, scorer: Scorer, target: Target, replacement: Replacement) -> AbstractContextManager[Staged]: ...
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from itertools import islice
+from typing import Generic
 
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.connectors.source import Chunk, Source
+from pca_ops.connectors.source import Chunk, Peekable, Source, Stream, as_chunks
 from pca_ops.connectors.target import Replacement, Target
 from pca_ops.control import Control
+from pca_ops.data.arrays import fixed_bytes
 from pca_ops.data.blocks import encode, never_sized, sized_by
 from pca_ops.data.budget import Budget
 from pca_ops.data.keys import common_type
@@ -29,8 +32,27 @@ from pca_ops.linalg.sample import Sample
 _SAMPLE_ROWS = 500
 _SAMPLE_VALUES = 1_000_000
 
-Work = Callable[[Block, pa.RecordBatch], T]
 Kept = Callable[[], tuple[Block, pa.RecordBatch]]
+
+
+@dataclass(frozen=True)
+class _Work(Generic[T]):
+    """What a pass does with each block and its keys."""
+
+    stage: str
+    apply: Callable[[Block, pa.RecordBatch], T | None]
+    workers: int
+    merge: Callable[[T, T], T] | None = None  # for results that fold into one
+    result_bytes: int = 0  # of one row, less its keys, for results that do not
+
+
+@dataclass
+class _Done(Generic[T]):
+    """What came of one task's rows."""
+
+    tally: Tally = field(default_factory=Tally)
+    kept: list[Kept] = field(default_factory=list)
+    results: list[T] = field(default_factory=list)
 
 
 class LocalRows:
@@ -52,35 +74,37 @@ class LocalRows:
         self._key_types: list[pa.Schema] = []
         self._passes = 0
         self._sample: Sample | None = None
-        self._spool = Spool(budget.spool_bytes(source.row_count, selection))
         self._kept: list[Kept] | None = None
-        self._opened = source.chunks(selection, budget, self._spool if many_passes else None)
-        self._ahead = self._look_ahead()
-        size = (source.row_count or 0) * self.selection.row_bytes
-        reread = bool(self._ahead) and source.cheap_to_reread(selection, budget) and size > budget.memory // 4
-        self._spools = self._keys is None or (many_passes and not reread)
+        with self._blaming_changes():
+            if isinstance(source, Peekable):
+                self._peek_at_lists(source)
+            self._spool = Spool(budget.spool_bytes(source.row_count, self.selection))
+            self._opened = source.chunks(self.selection, budget, self._spool if many_passes else None)
+            self._ahead = self._look_ahead()
+        self._spools = self._keys is None or (many_passes and not self._is_worth_rereading())
 
     def close(self) -> None:
+        """Stop reading, and drop the spool."""
         self._opened.close()
         self._spool.close()
 
     def is_empty(self) -> bool:
         return not (self._ahead or self.tally.read)
 
-    def count(self) -> int:
-        if self._source.row_count is None and not self._passes:
-            self._read_through()
-        return self._source.row_count or self.tally.read
+    def count(self) -> int | None:
+        if self._passes:
+            return self.tally.read
+        return self._source.row_count
 
-    def key_schema(self) -> pa.Schema:
-        if self._keys is None:
-            self._read_through()
-            kinds = {name: [seen.field(name).type for seen in self._key_types] for name in self.selection.keys}
-            self._keys = pa.schema({name: common_type(kinds[name], name, str(self._source)) for name in kinds})
-        return self._keys
+    def key_schema(self) -> pa.Schema | None:
+        if self._keys is not None or not self._passes:
+            return self._keys
+        kinds = {name: [seen.field(name).type for seen in self._key_types] for name in self.selection.keys}
+        return pa.schema({name: common_type(kinds[name], name, str(self._source)) for name in kinds})
 
     def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
-        return merge_all(merge, self.each(lambda block, _: reduce(block), "Fitting", self._budget.workers(footprint)))
+        work = _Work("Fitting", lambda block, keys: reduce(block), self._budget.workers(footprint), merge)
+        return merge_all(merge, self._pass(work))
 
     @contextmanager
     def stage(self, scorer: Scorer, target: Target, replacement: Replacement) -> Iterator[Staged]:
@@ -88,94 +112,161 @@ class LocalRows:
             yield Staged(self.score(scorer, writer.write), writer.publish)
 
     def score(self, scorer: Scorer, write: Callable[[pa.RecordBatch], None]) -> Outliers | None:
+        """One pass, which gives all output rows to `write`."""
         outliers = None
-        with closing(self.each(scorer, "Transforming", self._budget.threads)) as results:
+        with closing(self.scored(scorer)) as results:
             for batch, found in results:
                 write(batch)
                 outliers = merge_optional(Outliers.merge, outliers, found)
         return outliers
 
-    def each(self, work: Work[T], stage: str, workers: int) -> Generator[T]:
-        """One pass: `work` on each block that has rows, with its keys."""
-        self._control.begin(stage, self._source.row_count or self.tally.read or None)
-        if self._kept is not None:
-            tasks = (partial(_replay, kept, work) for kept in self._kept)
-            for rows, result in in_order(tasks, workers, self._budget.threads):
-                self._control.advance(rows)
-                yield result
-            return
+    def scored(self, scorer: Scorer) -> Generator[tuple[pa.RecordBatch, Outliers | None]]:
+        """One pass: the output's rows, in the source's order, each batch with its outliers."""
+        size = sum(fixed_bytes(value.type) or 0 for value in scorer.layout.values)
+        return self._pass(_Work("Transforming", scorer, self._budget.threads, result_bytes=size))
 
-        tally, kept_blocks = Tally(), []
-        try:
-            for seen, kept, result in in_order(self._reads(work), workers, self._budget.threads):
-                self._control.advance(seen.read)
-                tally = tally.merge(seen)
+    def _pass(self, work: _Work[T]) -> Generator[T]:
+        self._control.begin(work.stage, self.count())
+        if self._kept is None:
+            return self._read_pass(work)
+        return self._replay_pass(self._kept, work)
+
+    def _read_pass(self, work: _Work[T]) -> Generator[T]:
+        tally, kept = Tally(), []
+        with self._blaming_changes():
+            for done in in_order(self._tasks(work), work.workers, self._budget.threads):
+                self._control.advance(done.tally.read)
+                tally = tally.merge(done.tally)
                 self._sample = tally.sample
-                if seen.read > seen.dropped:
-                    kept_blocks += [kept] if kept else []
-                    yield result
-                del result
-        except PCAError:
-            self._source.verify()  # A file that was replaced midway reads as a damaged one.
-            raise
+                kept += done.kept
+                while done.results:  # One may be a large matrix, so none is held once it is given.
+                    yield done.results.pop(0)
         self._source.verify()
-        self.tally = self.tally if self._passes else tally
-        self._kept = kept_blocks if self._spools else None
+        if not self._passes:
+            self.tally = tally
+        if self._spools:
+            self._kept = kept
         self._passes += 1
 
-    def _read_through(self) -> None:
-        if not self._passes:
-            self._spools = True
-            for _ in self.each(lambda block, keys: None, "Reading", self._budget.threads):
-                pass
+    def _replay_pass(self, blocks: list[Kept], work: _Work[T]) -> Generator[T]:
+        def replay(kept: Kept) -> tuple[int, T | None]:
+            block, keys = kept()
+            return len(block.values), work.apply(block, keys)
 
-    def _look_ahead(self) -> list[Chunk]:
+        for rows, result in in_order((partial(replay, kept) for kept in blocks), work.workers, self._budget.threads):
+            self._control.advance(rows)
+            if result is not None:
+                yield result
+
+    @contextmanager
+    def _blaming_changes(self) -> Iterator[None]:
+        """A file that was replaced midway reads as a damaged one, though a retry would succeed."""
+        try:
+            yield
+        except PCAError:
+            self._source.verify()
+            raise
+
+    def _is_worth_rereading(self) -> bool:
+        fits_in_memory = (self._source.row_count or 0) * self.selection.row_bytes <= self._budget.memory // 4
+        return not fits_in_memory and self._source.cheap_to_reread(self.selection, self._budget)
+
+    def _peek_at_lists(self, source: Peekable) -> None:
+        if self.selection.features.is_sized:
+            return
+        with closing(source.peek(self.selection.list_columns[0])) as batches:
+            for batch in batches:
+                self.selection = sized_by(batch, self.selection)
+                if self.selection.features.is_sized:
+                    return
+        if self._source.row_count:
+            raise never_sized(self.selection, self._source)
+
+    def _look_ahead(self) -> list[Chunk | Stream]:
         """Start reading, as far as it takes to know whether there are rows and how long a list is."""
-        ahead = []
-        for chunk in self._opened:
-            if self.selection.features.is_sized:
-                return [chunk]
-            batch = chunk.load()
-            ahead.append(Chunk(chunk.rows, self._spool.keep_batch(batch)))
-            self.selection = sized_by(batch, self.selection)
+        if self.selection.features.is_sized:
+            return list(islice(self._opened, 1))
+        ahead: list[Chunk | Stream] = []
+        for piece in self._opened:
+            for chunk in as_chunks([piece]):
+                batch = chunk.load()
+                ahead.append(Chunk(chunk.rows, self._spool.keep_batch(batch)))
+                self.selection = sized_by(batch, self.selection)
             if self.selection.features.is_sized:
                 return ahead
         if ahead:
             raise never_sized(self.selection, self._source)
         return ahead
 
-    def _reads(self, work: Work[T]) -> Iterator[Callable[[], tuple[Tally, Kept | None, Any]]]:
+    def _tasks(self, work: _Work[T]) -> Iterator[Callable[[], _Done[T]]]:
+        start = self._start or 0
+        for piece in self._pieces():
+            for part in self._within_budget(piece, work):
+                yield partial(self._read, part, start, work)
+                start += part.rows
+
+    def _pieces(self) -> Iterator[Chunk | Stream]:
         if self._passes:
             self._opened = self._source.chunks(self.selection, self._budget, None)
-        start = self._start or 0
-        while chunk := self._ahead.pop(0) if self._ahead else next(self._opened, None):
-            yield partial(self._read, chunk, start, work)
-            start += chunk.rows
+        while self._ahead:
+            yield self._ahead.pop(0)
+        yield from self._opened
 
-    def _read(self, chunk: Chunk, start: int, work: Work[T]) -> tuple[Tally, Kept | None, T | None]:
+    def _within_budget(self, piece: Chunk | Stream, work: _Work[T]) -> Iterator[Chunk | Stream]:
+        """The piece, in several parts if one task would hold too much of it."""
+        limit, row_bytes = self._budget.largest_block, self.selection.row_bytes
+        if isinstance(piece, Stream):
+            results = 0 if work.merge else piece.rows * (work.result_bytes + piece.key_bytes)
+            if results > limit or work.workers < self._budget.threads:
+                return as_chunks([piece])
+        elif piece.values is None and piece.rows * row_bytes > 2 * limit:
+            # A NULL list takes no room in a batch, and a whole row in a block.
+            batch, step = piece.load(), max(1, limit // row_bytes)
+            return (Chunk.of(batch.slice(first, step)) for first in range(0, piece.rows, step))
+        return iter([piece])
+
+    def _read(self, piece: Chunk | Stream, start: int, work: _Work[T]) -> _Done[T]:
+        done: _Done[T] = _Done()
+        with closing(as_chunks([piece])) as chunks:
+            for chunk in chunks:
+                self._control.check()
+                self._read_chunk(chunk, start + done.tally.read, work, done)
+        return done
+
+    def _read_chunk(self, chunk: Chunk, start: int, work: _Work[T], done: _Done[T]) -> None:
         values = chunk.values() if chunk.values else None
         encoded = encode(chunk.load(), self.selection, start, str(self._source), values)
         block, keys = encoded.block, encoded.keys
         if self._keys is None and keys.schema not in self._key_types:
             self._key_types.append(keys.schema)
-        rows = len(block.values)
-        if not rows:
-            return Tally(chunk.rows, chunk.rows, None, encoded.gaps), None, None
+        dropped = chunk.rows - len(block.values)
+        sample = self._sample_of(block, done.tally.sample)
+        done.tally = done.tally.merge(Tally(chunk.rows, dropped, sample, encoded.gaps))
+        if dropped == chunk.rows:
+            return
+        if self._spools:
+            done.kept.append(_keep(self._spool, block, keys, None if dropped else chunk.values))
+        result = work.apply(block, keys)
+        if result is None:
+            return
+        if work.merge and done.results:
+            result = work.merge(done.results.pop(), result)
+        done.results.append(result)
+
+    def _sample_of(self, block: Block, of_task: Sample | None) -> Sample | None:
+        if self._passes or self._start is not None or not len(block.values):
+            return None
         size = min(_SAMPLE_ROWS, _SAMPLE_VALUES // self.selection.width)
-        sample = Sample.by_position(block, size, self._sample) if not self._passes and self._start is None else None
-        kept = self._keep(block, keys, chunk.values if rows == chunk.rows else None) if self._spools else None
-        return Tally(chunk.rows, chunk.rows - rows, sample, encoded.gaps), kept, work(block, keys)
-
-    def _keep(self, block: Block, keys: pa.RecordBatch, spooled: Callable[[], Array] | None) -> Kept:
-        keep = self._spool.keep_array
-        first, count, has_gaps = int(block.positions[0]), len(block.positions), block.has_gaps
-        unbroken = block.positions[-1] - first == count - 1
-        positions = partial(np.arange, first, first + count) if unbroken else keep(block.positions)
-        values, kept_keys = spooled or keep(block.values), self._spool.keep_batch(keys)
-        weights = None if block.weights is None else keep(block.weights)
-        return lambda: (Block(values(), positions(), weights() if weights else None, has_gaps), kept_keys())
+        return Sample.by_position(block, size, self._sample or of_task)
 
 
-def _replay(kept: Kept, work: Work[T]) -> tuple[int, T]:
-    block, keys = kept()
-    return len(block.values), work(block, keys)
+def _keep(spool: Spool, block: Block, keys: pa.RecordBatch, spooled: Callable[[], Array] | None) -> Kept:
+    """Set a block aside. `spooled` gives its values where the source has already done so."""
+    first, count, has_gaps = int(block.positions[0]), len(block.positions), block.has_gaps
+    positions: Callable[[], Array] = partial(np.arange, first, first + count)
+    if block.positions[-1] != first + count - 1:
+        positions = spool.keep_array(block.positions)
+    values = spooled or spool.keep_array(block.values)
+    weights = None if block.weights is None else spool.keep_array(block.weights)
+    kept_keys = spool.keep_batch(keys)
+    return lambda: (Block(values(), positions(), weights() if weights else None, has_gaps), kept_keys())

@@ -6,8 +6,10 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
+from typing import Generic
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +18,19 @@ from threadpoolctl import threadpool_limits
 from pca_ops.linalg.rows import T, merge_optional
 
 
+@dataclass
+class _Pending(Generic[T]):
+    """A task, and the future of its result."""
+
+    task: Callable[[], T]
+    future: Future[T]
+
+
 def in_order(tasks: Iterable[Callable[[], T]], workers: int, threads: int) -> Generator[T]:
-    """Each task's result, in the tasks' order, so that sums round the same way on every run."""
+    """Each task's result, in the tasks' order, so that sums round the same way on every run.
+
+    At most `2 * workers + 1` tasks are drawn whose results have not been taken, which bounds the memory that they hold.
+    """
     _keep_freed_blocks()
     tasks = iter(tasks)
     first = list(islice(tasks, 2))
@@ -28,21 +41,39 @@ def in_order(tasks: Iterable[Callable[[], T]], workers: int, threads: int) -> Ge
         yield from (task() for task in tasks)
         return
     # Workers that each start BLAS's own threads would fight over the cores.
-    with threadpool_limits(max(1, threads // workers), "blas"), ThreadPoolExecutor(workers - 1) as pool:
-        pending: deque[tuple[Callable[[], T], Future[T]]] = deque()
+    with threadpool_limits(max(1, threads // workers), "blas"), ThreadPoolExecutor(workers - 1, "pca-worker") as pool:
+        pending: deque[_Pending[T]] = deque()
         try:
             # This thread reads the rows, and is the last worker whenever it has read far enough ahead.
             for task in tasks:
-                pending.append((task, pool.submit(task)))
-                if sum(not future.done() for _, future in pending) > workers:
+                pending.append(_Pending(task, pool.submit(task)))
+                if sum(not waiting.future.done() for waiting in pending) > workers:
                     _help(pending)
-                while pending and (len(pending) > 2 * workers or pending[0][1].done()):
-                    yield pending.popleft()[1].result()
+                while pending and (len(pending) > 2 * workers or pending[0].future.done()):
+                    yield _first_result(pending)
             while pending:
-                _help(pending)
-                yield pending.popleft()[1].result()
+                yield _first_result(pending)
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _first_result(pending: deque[_Pending[T]]) -> T:
+    while not pending[0].future.done() and _help(pending):
+        pass
+    return pending.popleft().future.result()
+
+
+def _help(pending: deque[_Pending[T]]) -> bool:
+    """Run here the first task that no worker has begun. Returns whether there was one."""
+    for waiting in pending:
+        if waiting.future.cancel():
+            waiting.future = Future()
+            try:
+                waiting.future.set_result(waiting.task())
+            except Exception as error:  # An earlier row's error comes first.
+                waiting.future.set_exception(error)
+            return True
+    return False
 
 
 @cache
@@ -51,19 +82,8 @@ def _keep_freed_blocks() -> None:
     np.empty(31_000_000, np.uint8)
 
 
-def _help(pending: deque[tuple[Callable[[], T], Future[T]]]) -> None:
-    """Run the last task here, unless a worker has begun it."""
-    task, future = pending[-1]
-    if future.cancel():
-        outcome: Future[T] = Future()
-        pending[-1] = task, outcome
-        try:
-            outcome.set_result(task())
-        except Exception as error:  # An earlier row's error comes first.
-            outcome.set_exception(error)
-
-
 def merge_all(merge: Callable[[T, T], T], results: Generator[T | None]) -> T | None:
+    """The results merged in their order, or None if each is None."""
     merged = None
     with closing(results):
         for result in results:

@@ -11,7 +11,7 @@ import numpy as np
 from pca_ops.errors import DataError
 from pca_ops.fitting.fitter import Fitter
 from pca_ops.fitting.tails import Tails
-from pca_ops.linalg.rows import Array, Block, Derived, Rows, fold_some, merge_optional
+from pca_ops.linalg.rows import Array, Block, Derived, Rows, count_by_reading, fold_some, merge_optional
 from pca_ops.linalg.summary import Form, Summary
 from pca_ops.model.calibration import Calibration, Distribution
 from pca_ops.model.projection import Projection
@@ -43,7 +43,7 @@ class _HeldOut:
 def calibrate(model: Projection, fitter: Fitter, rows: Rows) -> Projection:
     """The model with limits from folds of its rows. They are contiguous, as a time series' neighbours are alike."""
     fitter = _for_folds(model, fitter)
-    count, width = rows.count(), model.schema.width
+    count, width = count_by_reading(rows), model.schema.width
     rows = Derived(fitter.prepared(rows), partial(Block.filled, fill=model.training.feature_mean))
     if fitter.forms(rows) and 3 * FOLDS * 8 * width**2 <= fitter.options.memory:
         form: Form = "factor" if model.training.solver == "svd" else "scatter"

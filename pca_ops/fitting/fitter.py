@@ -11,7 +11,7 @@ import numpy as np
 from pca_ops.errors import DataError, OptionError, listed
 from pca_ops.fitting.kernel import fit_kernel, kernel_memory
 from pca_ops.linalg import krylov
-from pca_ops.linalg.rows import Array, Derived, Rows, fold_some, require_memory
+from pca_ops.linalg.rows import Array, Derived, Rows, count_by_reading, fold_some, require_memory
 from pca_ops.linalg.sample import Sample
 from pca_ops.linalg.solvers import ROUNDOFF, ROUNDOFF_32, Spectrum, signs, solve
 from pca_ops.linalg.summary import Form, Moments, Summary
@@ -91,9 +91,9 @@ class Fitter:
         if self.options.solver != "auto":
             return _FORMS_OF_SOLVER[self.options.solver]
         if width > EXACT_UP_TO:
-            few = rows.count() <= _DUAL_UP_TO and self._needs(rows, "factor") <= self.options.memory
+            few = count_by_reading(rows) <= _DUAL_UP_TO and self._needs(rows, "factor") <= self.options.memory
             return ["factor"] if few else []
-        if width > 256 and 3 * rows.count() < width:
+        if width > 256 and 3 * count_by_reading(rows) < width:
             return ["factor"]
         # On few features, decoding outweighs the products, and a failed check would cost more than float32 saves.
         if self.float32 and width > 128:
@@ -126,7 +126,7 @@ class Fitter:
         width = self.schema.width
         if form != "factor":
             return 3 * 8 * width**2
-        height = min(width, rows.count()) if width > 256 else width
+        height = min(width, count_by_reading(rows)) if width > 256 else width
         return 8 * 8 * width * height
 
     def _footprint(self, rows: Rows, form: Form) -> int:
@@ -156,7 +156,7 @@ class Fitter:
         return self._checked(self._linear_model(moments, scale, spectrum), spectrum)
 
     def _fit_kernel(self, rows: Rows, kernel: Kernel) -> Projection:
-        size = min(kernel.landmarks, rows.count())
+        size = min(kernel.landmarks, count_by_reading(rows))
         needed = kernel_memory(size, self.schema.width)
         require_memory(needed, self.options.memory, f"A kernel with {size:,} landmarks", "use fewer landmarks")
         moments, sample = fold_some(rows, lambda block: (Moments.of(block), Sample.by_value(block, size)), _merge_pairs)

@@ -8,7 +8,7 @@ from functools import partial, reduce
 import numpy as np
 
 from pca_ops.errors import DataError
-from pca_ops.linalg.rows import Array, Block, Rows, fold_some
+from pca_ops.linalg.rows import Array, Block, Rows, count_by_reading, fold_some
 from pca_ops.linalg.solvers import Spectrum, top_eigen
 from pca_ops.linalg.summary import Summary
 from pca_ops.model.kernel import KernelMap
@@ -31,7 +31,7 @@ def fit_kernel(rows: Rows, mapping: KernelMap, wanted: int | float) -> tuple[Arr
     summary = fold_some(rows, partial(_summarize, mapping), Summary.merge, footprint)
     # The map is linear in the similarities, so it is applied once to their scatter, not to every row.
     scatter = basis.T @ summary.matrix @ basis
-    if rows.count() <= len(mapping.landmarks):
+    if count_by_reading(rows) <= len(mapping.landmarks):
         # That squares the kernel's condition number. So few rows are as quick to map one by one.
         scatter = fold_some(rows, partial(_summarize_mapped, mapping, summary.mean, basis), Summary.merge).matrix
     total_squares = float(scatter.trace())

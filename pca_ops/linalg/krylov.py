@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pca_ops.errors import DataError
-from pca_ops.linalg.rows import Array, Block, Rows, add_into, require_memory
+from pca_ops.linalg.rows import Array, Block, Rows, add_into, count_by_reading, require_memory
 from pca_ops.linalg.solvers import NEXT_COMPONENTS, ROUNDOFF, Spectrum, kept_count
 
 TOLERANCE = 1e-4
@@ -34,7 +34,7 @@ def solve_iteratively(
     count = wanted if isinstance(wanted, int) else min(_FIRST_GUESS, width)
     single = single and 1e-20 < (diagonal * scale**2).max() < 1e30
     # Subtracting the mean after the product saves a copy, and is safe while the mean is small beside the spread.
-    centre_first = bool(((mean / scale) ** 2).sum() * rows.count() > 4 * total)
+    centre_first = bool(((mean / scale) ** 2).sum() * count_by_reading(rows) > 4 * total)
     basis = image = np.empty((0, width))
     room = np.empty((2, 0, width))  # for the basis and its image to grow in
     projected = np.empty((0, 0))

@@ -59,8 +59,8 @@ def gaps_in(values: Array) -> tuple[Array, ...]:
 class Rows(Protocol):
     """A source's feature rows, the same on every pass."""
 
-    def count(self) -> int:
-        """The number of rows in the source, before any are dropped."""
+    def count(self) -> int | None:
+        """The number of rows in the source, before any are dropped. None where only a pass tells, and none was made."""
 
     def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
         """Reduce each block and merge the results in row order. `footprint` is the bytes that one result takes."""
@@ -73,7 +73,7 @@ class Derived:
     rows: Rows
     step: Callable[[Block], Block]
 
-    def count(self) -> int:
+    def count(self) -> int | None:
         return self.rows.count()
 
     def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
@@ -84,6 +84,18 @@ class Derived:
             return reduce(block) if len(block.values) else None
 
         return self.rows.fold(reduce_derived, merge, footprint)
+
+
+def read_through(rows: Rows) -> None:
+    """Make a pass that computes nothing, for what only reading a source tells of it."""
+    rows.fold(lambda block: None, lambda first, second: first)
+
+
+def count_by_reading(rows: Rows) -> int:
+    """The number of rows. Where the source cannot tell, as with a query, this makes a whole pass over it."""
+    if rows.count() is None:
+        read_through(rows)
+    return rows.count() or 0
 
 
 def fold_some(rows: Rows, reduce: Callable[[Block], T], merge: Callable[[T, T], T], footprint: int = 0) -> T:

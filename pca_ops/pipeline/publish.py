@@ -10,6 +10,7 @@ from pca_ops.data.output import SCORE_COLUMNS, SIDE_TABLES, Layout, Scorer
 from pca_ops.data.selection import Selection
 from pca_ops.engines.base import SourceRows
 from pca_ops.errors import DataError, OptionError, TargetError, listed
+from pca_ops.linalg.rows import read_through
 from pca_ops.model.projection import Projection
 from pca_ops.model.version import ModelStamp, Version
 from pca_ops.pipeline.gate import Judge, Verdict
@@ -49,6 +50,8 @@ def publish(plan: Plan, target: Target, rows: SourceRows, version: Version, judg
     job, model = plan.job, version.projection
     if model.kernel and job.emit == "reconstruction":
         raise OptionError("Option emit='reconstruction' has no meaning with this model, which has a kernel.")
+    if rows.key_schema() is None:
+        read_through(rows)
     layout = Layout.of(job, rows.selection, rows.key_schema(), model.n_components)
     scorer = Scorer(version, layout, job.emit == "reconstruction", judge.limits if judge else None)
     side_tables = {kind: partial(make_rows, version) for kind, make_rows in SIDE_TABLES.items()}

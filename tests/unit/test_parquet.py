@@ -142,6 +142,10 @@ def test_embeddings_with_null_rows(job, kind):
     present = (np.arange(9000) > 4000) & (np.arange(9000) % 3 > 0)
     lists = pa.array([row if kept else None for row, kept in zip(values, present, strict=True)], kind)
     pq.write_table(pa.table({"id": np.arange(9000), "emb": lists}), job["source"], row_group_size=2000)
+    if pa.types.is_fixed_size_list(kind) and int(pa.__version__.split(".")[0]) < 26:
+        with pytest.raises(DataError, match=r"NULL among its fixed-size lists.*pip install 'pyarrow>=26'"):
+            output(job, features="emb", missing="drop")
+        return
     rows = output(job, features="emb", missing="drop", emit="vector", memory="16MB")
     assert rows["id"].tolist() == np.flatnonzero(present).tolist()
     assert pq.read_schema(job["target"]).field("pc").type.value_type == pa.float32()

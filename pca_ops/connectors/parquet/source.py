@@ -1,125 +1,90 @@
-"""Parquet as a source. Every file's own schema counts, where pyarrow's datasets trust the first."""
+"""Parquet files as a source."""
 
 from __future__ import annotations
 
 import copy
-import re
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from operator import attrgetter
 from typing import Self
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from pca_ops.connectors.files.place import Place
-from pca_ops.connectors.parquet.file import (
-    SMALL_GROUP_ROWS,
-    Footer,
-    columns_at_once,
-    read_footer,
-    read_groups,
-    streamed,
-)
-from pca_ops.connectors.parquet.listing import hive_values, list_parquet
-from pca_ops.connectors.parquet.slabs import by_slabs
-from pca_ops.connectors.source import Chunk
+from pca_ops.connectors.parquet.columns import FileColumns
+from pca_ops.connectors.parquet.file import SharedFile
+from pca_ops.connectors.parquet.footers import Group, read_footers, reading_threads
+from pca_ops.connectors.parquet.listing import list_parquet
+from pca_ops.connectors.parquet.reading import Pass
+from pca_ops.connectors.parquet.sizes import in_small_steps, widest_row_bytes
+from pca_ops.connectors.source import Chunk, Stream
 from pca_ops.control import Control
-from pca_ops.data.arrays import element_type, from_vector, is_list, is_numeric, repeated
+from pca_ops.data.arrays import fixed_bytes
 from pca_ops.data.budget import Budget
-from pca_ops.data.keys import common_type
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
 from pca_ops.errors import DataError, StorageError, listed
 
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
-
-
-@dataclass(frozen=True)
-class Group:
-    """A row group: the unit of reading."""
-
-    file: str
-    index: int
-    first_row: int  # within its file
-    rows: int
-    size: int
+_SMALL_GROUP_ROWS = 20_000  # Below this, setting up each column costs more than decoding it.
+_MEASURED_AT_ONCE = 500_000  # rows
 
 
 class ParquetSource:
+    """A file, a folder or a glob. Opening it reads every footer, and no rows."""
+
     def __init__(self, place: Place, budget: Budget, control: Control) -> None:
         self.place = place
         self.listing = list_parquet(place)
-        self._footers: dict[str, Footer] = {}
-        self._schemas: list[pa.Schema] = []
-        with ThreadPoolExecutor(budget.threads if place.is_local else 8) as pool:
-            places = [self.listing.root / name for name in self.listing.stamps]
-            try:
-                for name, footer in zip(self.listing.stamps, pool.map(read_footer, places), strict=True):
-                    control.check()
-                    if sum(footer.group_rows):
-                        self._footers[name] = replace(footer, schema=self._shared(footer.schema))
-            finally:
-                pool.shutdown(cancel_futures=True)
-        self.groups = [group for name, footer in self._footers.items() for group in _groups(name, footer)]
+        self._footers = read_footers(self.listing.root, list(self.listing.stamps), budget, control)
+        self._columns = FileColumns(self.listing.root, self._footers, str(place))
+        self._key_bytes: dict[str, list[int]] = {}  # by the keys that were measured
+        self.groups = [group for footer in self._footers.values() for group in footer.groups]
         self.row_count: int | None = sum(group.rows for group in self.groups)
-        self._virtual = self._virtual_types()
-        self.schema = self._union()
+        self.schema = self._columns.schema
 
     def __str__(self) -> str:
         return str(self.place)
 
     def part(self, groups: list[Group]) -> Self:
-        """The same source, cut down to some row groups."""
+        """The same source, cut down to some row groups, and small enough to send to another process."""
         part = copy.copy(self)
         part.groups, part.row_count = groups, sum(group.rows for group in groups)
-        part._footers = {group.file: self._footers[group.file] for group in groups}
+        part._footers = {name: replace(self._footers[name], parsed=None) for name, _ in _by_file(groups)}
+        part._key_bytes = {}
         part.listing = replace(self.listing, stamps={})
         return part
 
     def key_schema(self, selection: Selection) -> pa.Schema:
-        stored = {id(schema): set(schema.names) for schema in self._schemas}
-        lacking = {key: [name for name in selection.columns if name not in names] for key, names in stored.items()}
-        for file, footer in self._footers.items():
-            given = {*hive_values(file), *footer.ranges}
-            if absent := [name for name in lacking[id(footer.schema)] if name not in given]:
-                raise DataError(
-                    f"{self.listing.root / file} lacks {listed(absent)}, which other files of {self} have. "
-                    "Add the columns to it, or leave them out."
-                )
-        return pa.schema([(name, self._key_type(name)) for name in selection.keys])
+        self._columns.require(selection.columns, self._footers)
+        return self._fields(selection.keys)
 
     def cheap_to_reread(self, selection: Selection, budget: Budget) -> bool:
-        largest = max(group.rows for group in self.groups)
-        fragmented = largest < SMALL_GROUP_ROWS and not selection.list_columns
-        return self.place.is_local and not fragmented and len(selection.columns) <= columns_at_once(largest, budget)
+        if not self.groups:
+            return True
+        largest = max(self.groups, key=attrgetter("rows"))
+        fragmented = largest.rows < _SMALL_GROUP_ROWS and not selection.list_columns
+        too_wide = self._pass(selection, budget).needs_slabs(largest, self._footers[largest.file])
+        if not self.place.is_local or fragmented or too_wide:
+            return False
+        decodes_slowly = selection.list_columns or self._footers[largest.file].has_slow_codec
+        return not (decodes_slowly and budget.has_disk_for((self.row_count or 0) * selection.row_bytes))
 
-    def chunks(self, selection: Selection, budget: Budget, spool: Spool | None) -> Generator[Chunk]:
-        itemsize = 4 if selection.float32 else 8
-        pending: list[Group] = []
-        for group in self.groups:
-            # Until a list's length is known, the group's size on disk stands in for it.
-            width = selection.width if selection.features.is_sized else group.size // group.rows // 2
-            rows = budget.block_rows(width, itemsize)
-            if pending and sum(small.rows for small in pending) + group.rows > rows:
-                yield self._deferred(pending, selection)
-                pending = []
-            at_once = columns_at_once(group.rows, budget)
-            if group.rows <= rows and len(selection.columns) <= at_once:
-                pending.append(group)
-                continue
-            with streamed(self.listing.root / group.file, group.index, selection.columns) as file:
-                read = partial(self._stream, file, group)
-                if selection.list_columns or len(selection.columns) <= at_once:
-                    # Two open groups would double the memory. One thread's decoding keeps one more busy.
-                    yield from map(Chunk.of, read(selection.columns, rows, budget.threads > 2))
-                else:
-                    yield from by_slabs(read, group.rows, rows, selection, budget, spool)
-        if pending:
-            yield self._deferred(pending, selection)
+    def peek(self, column: str) -> Generator[pa.RecordBatch]:
+        for name, groups in _by_file(self.groups):
+            with self._file(name).first_pages() as file:
+                for piece in in_small_steps(file, [group.index for group in groups], column):
+                    yield pa.record_batch([piece], [column])
+
+    def chunks(self, selection: Selection, budget: Budget, spool: Spool | None) -> Generator[Chunk | Stream]:
+        self._refuse_encrypted(selection.columns)
+        reader = self._pass(selection, budget)
+        keys = repr(reader.keys.names)
+        if keys not in self._key_bytes:
+            self._key_bytes[keys] = self._measure(reader.keys, budget)
+        yield from reader.pieces(self.groups, self._footers, self._key_bytes[keys], spool)
 
     def verify(self) -> None:
         if not self.listing.stamps:
@@ -131,107 +96,48 @@ class ParquetSource:
         if changed := [name for name, stamp in self.listing.stamps.items() if now.get(name) != stamp]:
             raise StorageError(f"The source {self} changed during the run ({listed(changed)}). Run it again.")
 
-    def _stream(
-        self, file: pq.ParquetFile, group: Group, columns: list[str], rows: int, threads: bool
-    ) -> Iterator[pa.RecordBatch]:
-        first_row = group.first_row
-        for batch in file.iter_batches(rows, [group.index], self._stored(group.file, columns), use_threads=threads):
-            yield self._completed(batch, group.file, first_row, columns)
-            first_row += batch.num_rows
+    def _refuse_encrypted(self, columns: list[str]) -> None:
+        """Read a value of each column. That raises for an encrypted one, whose metadata would abort the process."""
+        for name, footer in self._footers.items():
+            if footer.is_signed:
+                with self._file(name).first_pages() as file:
+                    for column in self._columns.stored(footer, columns):
+                        next(file.iter_batches(1, [footer.groups[0].index], [column]))
 
-    def _deferred(self, groups: list[Group], selection: Selection) -> Chunk:
-        return Chunk(sum(group.rows for group in groups), partial(self._read_small, groups, selection))
+    def _pass(self, selection: Selection, budget: Budget) -> Pass:
+        return Pass(self.listing.root, self._columns, selection, self._fields(selection.keys), budget)
 
-    def _read_small(self, groups: list[Group], selection: Selection) -> pa.RecordBatch:
-        tables = []
-        for file, members in groupby(groups, key=lambda group: group.file):
-            run = list(members)
-            columns = self._stored(file, selection.columns)
-            table = read_groups(self.listing.root / file, [group.index for group in run], columns)
-            tables.append(self._completed(table, file, run[0].first_row, selection.columns))
-        if len(self._schemas) > 1 and len(tables) > 1:
-            features = pa.large_list(selection.float_type) if selection.list_columns else selection.float_type
-            types = dict.fromkeys(selection.feature_columns, features)
-            types |= {name: self._key_type(name) for name in selection.other_columns}
-            tables = [
-                pa.table({name: table[name].cast(kind, safe=kind != features) for name, kind in types.items()})
-                for table in tables
-            ]
-        return pa.concat_batches([batch for table in tables for batch in table.to_batches()])
+    def _fields(self, keys: list[str]) -> pa.Schema:
+        return pa.schema(self._columns.key_field(name, self._footers) for name in keys)
 
-    def _stored(self, file: str, columns: list[str]) -> list[str]:
-        if not self._virtual:
-            return columns
-        names = set(self._footers[file].schema.names)
-        return [name for name in columns if name in names]
+    def _file(self, name: str) -> SharedFile:
+        return SharedFile(self.listing.root / name, self._footers[name].parsed)
 
-    def _completed(self, batch: pa.RecordBatch, file: str, first_row: int, columns: list[str]) -> pa.RecordBatch:
-        """Add the columns that live in the file's path or metadata."""
-        for name, kind in self._virtual.items():
-            if name not in columns or batch.schema.get_field_index(name) >= 0:
-                continue
-            if name in self._footers[file].ranges:
-                start, step = self._footers[file].ranges[name]
-                column = from_vector(start + step * np.arange(first_row, first_row + batch.num_rows))
-            elif (text := hive_values(file)[name]) is None:
-                column = pa.nulls(batch.num_rows, kind)
-            else:
-                column = repeated(int(text) if kind == pa.int64() else text, batch.num_rows)
-            batch = batch.append_column(name, column)
-        return batch
+    def _measure(self, keys: pa.Schema, budget: Budget) -> list[int]:
+        """What one row's keys take in each row group. Keys of no fixed size, such as text, are read to find out."""
+        fixed = sum(fixed_bytes(kind) or 0 for kind in keys.types)
+        varying = [field.name for field in keys if fixed_bytes(field.type) is None]
+        if not varying:
+            return [fixed] * len(self.groups)
+        with ThreadPoolExecutor(reading_threads(self.place, budget), "pca-worker") as pool:
+            measured = pool.map(partial(self._measure_run, varying), self._runs())
+            return [fixed + size for sizes in measured for size in sizes]
 
-    def _shared(self, schema: pa.Schema) -> pa.Schema:
-        """One object for equal schemas, so that thousands of files cost the memory and the checks of one."""
-        known = next((known for known in reversed(self._schemas[-20:]) if known.equals(schema)), None)
-        if known is None:
-            self._schemas.append(schema)
-        return schema if known is None else known
+    def _runs(self) -> Iterator[list[Group]]:
+        for _, groups in _by_file(self.groups):
+            for _, run in groupby(groups, lambda group: group.first_row // _MEASURED_AT_ONCE):
+                yield list(run)
 
-    def _virtual_types(self) -> dict[str, pa.DataType]:
-        types: dict[str, pa.DataType] = {}
-        for file, footer in self._footers.items():
-            types |= dict.fromkeys(footer.ranges, pa.int64())
-            for name, text in hive_values(file).items():
-                # Only a number that reads back as it was written is one: 007 and 7 stay apart.
-                integer = types.get(name) != pa.string() and (text is None or _PLAIN_INTEGER.fullmatch(text))
-                types[name] = pa.int64() if integer else pa.string()
-        return types
-
-    def _key_type(self, name: str) -> pa.DataType:
-        kinds = [schema.field(name).type for schema in self._schemas if schema.get_field_index(name) >= 0]
-        return common_type(kinds, name, f"the files of {self}") if kinds else self._virtual[name]
-
-    def _union(self) -> pa.Schema:
-        """Each column under the type that decides how it reads as a feature."""
-        fields = list(self._schemas[0]) if self._schemas else []
-        position = {field.name: index for index, field in enumerate(fields)}
-        for field in (field for schema in self._schemas[1:] for field in schema):
-            if field.name not in position:
-                position[field.name] = len(fields)
-                fields.append(field)
-            elif field.type != fields[position[field.name]].type:
-                fields[position[field.name]] = field.with_type(
-                    _as_feature(fields[position[field.name]].type, field.type)
-                )
-        return pa.schema(
-            fields + [pa.field(name, kind) for name, kind in self._virtual.items() if name not in position]
-        )
+    def _measure_run(self, keys: list[str], groups: list[Group]) -> list[int]:
+        name, indexes = groups[0].file, [group.index for group in groups]
+        stored = self._columns.stored(self._footers[name], keys)
+        size = (len(keys) - len(stored)) * len(name)  # The others are parts of the file's path.
+        if stored:
+            with self._file(name).paged(indexes, stored) as open_file:
+                file = open_file()
+                size += sum(widest_row_bytes(file, indexes, key) for key in stored)
+        return [size] * len(groups)
 
 
-def _as_feature(first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    if pa.null() in (first, second):
-        return first if second == pa.null() else second
-    if not (is_numeric(first) and is_numeric(second)):
-        return second if is_numeric(first) else first
-    if is_list(first) != is_list(second):
-        return pa.struct([("in some files", first), ("in others", second)])
-    element = pa.float32() if element_type(first) == element_type(second) == pa.float32() else pa.float64()
-    return pa.list_(element) if is_list(first) else element
-
-
-def _groups(file: str, footer: Footer) -> Iterator[Group]:
-    first_row = 0
-    for index, (rows, size) in enumerate(zip(footer.group_rows, footer.group_bytes, strict=True)):
-        if rows:
-            yield Group(file, index, first_row, rows, size)
-        first_row += rows
+def _by_file(groups: list[Group]) -> Iterator[tuple[str, Iterator[Group]]]:
+    return groupby(groups, attrgetter("file"))

@@ -91,9 +91,7 @@ class TableOutput:
         schema = StructType([*fields, StructField(INDEX, LongType()), StructField(REPORT, BinaryType())])
         output = [pa.field(field.name, arrow_type(field.dataType)) for field in fields]
         feed = rows.begin("Transforming")
-        task = Task(
-            feed.reader, rows.selection, rows.budget, partial(_score, scorer, output, rows.budget.threads), output
-        )
+        task = Task(feed.reader, rows.selection, rows.budget, partial(_score, scorer, output), output)
         self._drop_abandoned()
         staging = self._table.sibling(staging_name(self._table.parts[-1].lower()))
         try:
@@ -205,12 +203,10 @@ def _refuse_equal_names(names: list[str]) -> None:
         raise OptionError(f"A Spark table cannot hold {listed(alike)}, which differ only in case. Rename the source's.")
 
 
-def _score(
-    scorer: Scorer, output: list[pa.Field], threads: int, rows: LocalRows
-) -> Generator[pa.RecordBatch, None, Outliers | None]:
+def _score(scorer: Scorer, output: list[pa.Field], rows: LocalRows) -> Generator[pa.RecordBatch, None, Outliers | None]:
     outliers = None
     named = [field.with_name(name) for field, name in zip(output, scorer.schema.names, strict=True)]
-    with closing(rows.each(scorer, "Transforming", threads)) as results:
+    with closing(rows.scored(scorer)) as results:
         for batch, found in results:
             yield with_no_report(list(map(cast_exactly, batch.columns, named)), output)
             outliers = merge_optional(Outliers.merge, outliers, found)

@@ -1,0 +1,206 @@
+"""One pass over Parquet files: which row groups are read together, and how each is decoded within the budget."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.parquet.columns import FileColumns, with_keys_as
+from pca_ops.connectors.parquet.file import SharedFile
+from pca_ops.connectors.parquet.footers import Footer, Group
+from pca_ops.connectors.parquet.sizes import refuse_longer_lists
+from pca_ops.connectors.parquet.slabs import fill_by_slabs
+from pca_ops.connectors.source import Chunk, Handover, Stream
+from pca_ops.data.arrays import as_float
+from pca_ops.data.budget import Budget
+from pca_ops.data.selection import Selection
+from pca_ops.data.spool import Spool
+
+_COLUMN_OVERHEAD = 50_000
+_OPEN_SHARE = 0.6  # of the budget, for the pages of the columns that are being read
+_BUSY_SHARE = 0.7  # Streams are decoded side by side where that keeps so much of the threads busy.
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A row group, with all that it takes to read it."""
+
+    group: Group
+    footer: Footer
+    file: SharedFile
+    key_bytes: int  # of one row
+    block_rows: int
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Reads a selection of columns."""
+
+    root: Place
+    columns: FileColumns
+    selection: Selection
+    keys: pa.Schema
+    budget: Budget
+
+    def pieces(
+        self, groups: list[Group], footers: dict[str, Footer], key_bytes: list[int], spool: Spool | None
+    ) -> Generator[Chunk | Stream]:
+        """All rows of these groups, in order. `key_bytes` is what one row's keys take in each of them."""
+        for route, run in groupby(self._planned(groups, footers, key_bytes), self._route):
+            if route == "whole":
+                yield from self._joined(run)
+            elif route == "pages":
+                yield from self._streams(run)
+            else:
+                for planned in run:
+                    yield from self._by_slabs(planned, spool)
+
+    def needs_slabs(self, group: Group, footer: Footer) -> bool:
+        """Whether a row group has too many of the selected columns to open them all at once."""
+        if self.selection.list_columns or not self.selection.feature_columns:
+            return False
+        return self._open_bytes(group, footer) > _OPEN_SHARE * self.budget.memory
+
+    def _planned(self, groups: list[Group], footers: dict[str, Footer], key_bytes: list[int]) -> Iterator[Planned]:
+        selection, file, name = self.selection, None, None
+        for group, size in zip(groups, key_bytes, strict=True):
+            footer = footers[group.file]
+            if file is None or group.file != name:
+                file, name = SharedFile(self.root / group.file, footer.parsed), group.file
+            rows = self.budget.block_rows(selection.width, selection.float_type.byte_width, size)
+            yield Planned(group, footer, file, size, rows)
+
+    def _route(self, planned: Planned) -> str:
+        if self.needs_slabs(planned.group, planned.footer):
+            return "slabs"
+        size = planned.group.rows * (self.selection.row_bytes + planned.key_bytes)
+        return "whole" if size <= self.budget.largest_block else "pages"
+
+    def _open_bytes(self, group: Group, footer: Footer) -> float:
+        """What Arrow holds while it reads a group: for each column a dictionary or a compressed page, and a page."""
+        count = len(self.selection.columns)
+        column_bytes = group.rows * 8
+        if self.selection.list_columns:
+            pages = min(group.rows * self.selection.row_bytes, footer.page_bytes)
+            pages += (count - 1) * min(column_bytes, footer.page_bytes)
+        else:
+            pages = count * min(column_bytes, footer.page_bytes)
+        return count * _COLUMN_OVERHEAD + 2.2 * pages
+
+    def _joined(self, run: Iterator[Planned]) -> Iterator[Chunk]:
+        """Small row groups, as many at a time as make a block. Any thread can decode them."""
+        members: list[Planned] = []
+        rows, filled = 0, 0.0
+        for planned in run:
+            share = planned.group.rows / planned.block_rows
+            if members and filled + share > 1:
+                yield Chunk(rows, partial(self._read_whole, members))
+                members, rows, filled = [], 0, 0.0
+            members.append(planned)
+            rows += planned.group.rows
+            filled += share
+        yield Chunk(rows, partial(self._read_whole, members))
+
+    def _streams(self, run: Iterator[Planned]) -> Iterator[Chunk | Stream]:
+        """Large row groups: one to each thread where they are alike and fit, and otherwise one after the other."""
+        waiting: list[Planned] = []
+        for planned in run:
+            waiting.append(planned)
+            if len(waiting) < self.budget.threads:
+                continue
+            if self._fit_side_by_side(waiting):
+                for member in waiting:
+                    yield Stream(member.group.rows, member.key_bytes, partial(self._read_pages, member))
+                waiting = []
+            else:
+                yield from map(Chunk.of, self._read_pages(waiting.pop(0), alone=True))
+        for planned in waiting:
+            yield from map(Chunk.of, self._read_pages(planned, alone=True))
+
+    def _fit_side_by_side(self, members: list[Planned]) -> bool:
+        rows = [planned.group.rows for planned in members]
+        alike = sum(rows) >= _BUSY_SHARE * len(rows) * max(rows)
+        open_bytes = sum(self._open_bytes(planned.group, planned.footer) for planned in members)
+        return len(members) > 1 and alike and open_bytes <= _OPEN_SHARE * self.budget.memory
+
+    def _read_whole(self, members: list[Planned]) -> pa.RecordBatch:
+        batches = []
+        for shared, in_file in groupby(members, attrgetter("file")):
+            run = list(in_file)
+            footer, first_row = run[0].footer, run[0].group.first_row
+            indexes, names = [planned.group.index for planned in run], self.selection.columns
+            with shared.whole() as file:
+                self._check_lists(file, shared, indexes)
+                table = file.read_row_groups(indexes, self.columns.stored(footer, names), use_threads=False)
+            for batch in table.to_batches():
+                batches.append(self._in_common_types(self.columns.completed(batch, names, footer, first_row)))
+                first_row += batch.num_rows
+        if len(batches) == 1:
+            return batches[0]
+        return pa.concat_batches(batches)
+
+    def _in_common_types(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        selection, batch = self.selection, with_keys_as(batch, self.keys)
+        if self.columns.is_uniform:
+            return batch
+        kinds = dict.fromkeys(selection.feature_columns, selection.float_type)
+        kinds |= dict.fromkeys(selection.list_columns, pa.large_list(selection.float_type))
+        if selection.weight:
+            kinds[selection.weight] = pa.float64()
+        columns = {name: as_float(batch[name], kind) for name, kind in kinds.items()}
+        return pa.record_batch(columns | {name: batch[name] for name in self.keys.names})
+
+    def _read_pages(self, planned: Planned, alone: bool = False) -> Generator[pa.RecordBatch]:
+        """A large group's blocks. If it is the only one being read, Arrow may decode its columns side by side."""
+        names, indexes = self.selection.columns, [planned.group.index]
+        with planned.file.paged(indexes, names) as open_file:
+            file = open_file()
+            self._check_lists(file, planned.file, indexes)
+            # With a fast codec, one thread's decoding keeps one more busy.
+            enough = 1 if planned.footer.has_slow_codec else 2
+            threads = alone and self.budget.threads > enough
+            for batch in self._batches(file, planned, names, planned.block_rows, threads):
+                yield self._in_common_types(batch)
+
+    def _by_slabs(self, planned: Planned, spool: Spool | None) -> Iterator[Chunk]:
+        """Fills all of a group's blocks before it gives the first. Without a spool, they wait in one of their own."""
+        selection, group, step = self.selection, planned.group, planned.block_rows
+        if spool is None:
+            with closing(Spool(self.budget.spool_bytes(group.rows, selection))) as own:
+                for chunk in self._by_slabs(planned, own):
+                    assert chunk.values
+                    yield Chunk(chunk.rows, chunk.load, Handover(chunk.values()).take)
+            return
+
+        names, dtype = selection.feature_columns, f"f{selection.float_type.byte_width}"
+        matrices = [
+            spool.reserve(min(step, group.rows - first), len(names), dtype) for first in range(0, group.rows, step)
+        ]
+        # The spool takes its own part of the budget, so only a third as many columns are open as otherwise.
+        column_bytes = self._open_bytes(group, planned.footer) / len(selection.columns)
+        open_columns = int(_OPEN_SHARE * self.budget.memory / column_bytes / 3)
+        with planned.file.paged([group.index], selection.columns) as open_file:
+            files = [open_file() for _ in range(max(1, min(self.budget.threads, open_columns)))]
+            fill_by_slabs(matrices, names, [partial(self._batches, file, planned) for file in files], open_columns)
+            for batch in self._batches(files[0], planned, selection.other_columns or names[:1], step):
+                yield Chunk(batch.num_rows, Handover(with_keys_as(batch, self.keys)).take, matrices.pop(0).read)
+
+    def _batches(
+        self, file: pq.ParquetFile, planned: Planned, names: list[str], rows: int, threads: bool = False
+    ) -> Iterator[pa.RecordBatch]:
+        stored, first_row = self.columns.stored(planned.footer, names), planned.group.first_row
+        for batch in file.iter_batches(rows, [planned.group.index], stored, use_threads=threads):
+            yield self.columns.completed(batch, names, planned.footer, first_row)
+            first_row += batch.num_rows
+
+    def _check_lists(self, file: pq.ParquetFile, shared: SharedFile, groups: list[int]) -> None:
+        for part in self.selection.features.lists:
+            refuse_longer_lists(file, groups, part.column, part.length or 0, shared.place)
