@@ -10,6 +10,8 @@ URL_PREFIX = "pca-ops"
 
 
 class LazyApp:
+    """Imports the tab's web app when it is first asked for a page."""
+
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         from pca_ops.airflow.tab import app
 
@@ -17,6 +19,8 @@ class LazyApp:
 
 
 class PCAPlugin(AirflowPlugin):
+    """Adds the tab "PCA report" to the page of each PCAOperator task."""
+
     name = "pca_ops"
 
     def __init__(self) -> None:

@@ -26,14 +26,14 @@ _DAG_FILES = (_PACKAGE / "datasets" / "pca_digits.py", _PACKAGE.parent / "dags" 
 def demo(folder: Path | None) -> None:
     """Run the example DAG through Airflow, on data that ships with the package."""
     from pca_ops.report import page
-    from pca_ops.report.summary import Summary
+    from pca_ops.report.content import Report
 
     folder = (folder or Path(tempfile.mkdtemp(prefix="pca-demo-"))).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     click.echo("Running the DAG pca_digits through Airflow. This takes about 20 seconds.", err=True)
     outputs = _run_dag(folder)
     result, accuracy = Result(**outputs["reduce"]["return_value"]), outputs["classify"]["return_value"]
-    page.write(Summary.model_validate(outputs["reduce"]["pca_report"]), folder / "report.html")
+    page.write(Report.read(outputs["reduce"]["pca_report"]), folder / "report.html")
     click.echo(f"\n{result.describe()}\n")
     click.echo(f"The next task read the scores, and recognised {accuracy:.1%} of unseen digits from them.\n")
     for name in ("target", "variance", "loadings", "model"):

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from pca_ops.cli.models import load
+from pca_ops.cli.models import use_store
 from pca_ops.spec.job import ModelChoice
+
+if TYPE_CHECKING:
+    from pca_ops.report.content import Report, Standing
+    from pca_ops.store.versions import ModelStore
 
 REPORT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
@@ -20,5 +25,21 @@ def report(model: str, version: str | None, output: Path) -> None:
     """Write a stored model's report, as one self-contained HTML page."""
     from pca_ops.report import build, page
 
-    page.write(build.of_model(load(model, version), ModelChoice.parse({"model": model}).model), output)
+    choice = ModelChoice.parse({"model": model, "version": version})
+
+    def describe(store: ModelStore) -> Report:
+        chosen = store.require(choice.version)
+        return build.of_model(chosen, choice.model, _standing(store, chosen.number))
+
+    page.write(use_store(model, describe), output)
     click.echo(output)
+
+
+def _standing(store: ModelStore, number: int) -> Standing:
+    from pca_ops.store.versions import in_force
+
+    entries = store.entries()
+    entry = next(entry for entry in entries if entry.number == number)
+    if entry.retired:
+        return "retired"
+    return "in force" if entry == in_force(entries, None) else "not in force"

@@ -1,1 +1,1 @@
-"""The HTML report: a small summary of a run or a model, and a page drawn from that alone."""
+"""The HTML report: a small description of a run or a model, and a page drawn from that alone."""

@@ -1,8 +1,9 @@
-"""Render a summary as one HTML page: inline SVG, no script, nothing fetched. It needs no numeric library."""
+"""Draw a report as one HTML page with inline SVG. It needs no numeric library."""
 
 from __future__ import annotations
 
 from base64 import b64encode
+from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -10,43 +11,50 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from pca_ops.errors import OptionError
-from pca_ops.report import axes
-from pca_ops.report.summary import Summary
+from pca_ops.report import axes, wording
+from pca_ops.report.content import Report
+from pca_ops.report.history import PastRun, TaskTry, refits
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _STYLE = (_TEMPLATES / "style.css").read_text(encoding="utf-8")
-CONTENT_SECURITY_POLICY = (
-    f"default-src 'none'; style-src 'sha256-{b64encode(sha256(_STYLE.encode()).digest()).decode()}'; "
-    "base-uri 'none'; form-action 'none'"
-)
+_SCRIPT = (_TEMPLATES / "follow.js").read_text(encoding="utf-8")
 
 
-def render(summary: Summary) -> str:
-    return _environment().get_template("report.html").render(summary=summary)
+def _allowed(inline_text: str) -> str:
+    return f"'sha256-{b64encode(sha256(inline_text.encode()).digest()).decode()}'"
 
 
-def render_notice(title: str, text: str) -> str:
-    """A page that says why there is no report."""
-    return _environment().get_template("notice.html").render(title=title, text=text)
+# A file has no script and fetches nothing. The tab has one script, which asks Airflow for the task's state.
+_FILE_POLICY = f"default-src 'none'; style-src {_allowed(_STYLE)}; base-uri 'none'; form-action 'none'"
+TAB_POLICY = f"{_FILE_POLICY}; script-src {_allowed(_SCRIPT)}; connect-src 'self'"
 
 
-def write(summary: Summary, path: Path) -> None:
+def render(report: Report) -> str:
+    """Draw a page that stands alone."""
+    return _render("report.html", report=report, task=None, history=[], policy=_FILE_POLICY)
+
+
+def render_tab(report: Report, task: TaskTry, history: Sequence[PastRun]) -> str:
+    """Draw the page for Airflow's tab, which also names the task's try and plots its other runs."""
+    return _render("report.html", report=report, task=task, history=history, policy=TAB_POLICY)
+
+
+def render_notice(title: str, text: str, task: TaskTry | None, history: Sequence[PastRun] = ()) -> str:
+    """Draw a page for Airflow's tab that says why there is no report."""
+    return _render("notice.html", title=title, text=text, task=task, history=history, policy=TAB_POLICY)
+
+
+def write(report: Report, path: Path) -> None:
+    """Write the page that stands alone to a file, and create its folder."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(render(summary), encoding="utf-8")
+        path.write_text(render(report), encoding="utf-8")
     except OSError as error:
         raise OptionError(f"Cannot write the report to {path}: {error.strerror}. Choose another path.") from None
 
 
-def percent(share: float) -> str:
-    """Never rounded to all or to nothing."""
-    if 0 < share < 0.001:
-        return f"{100 * share:.2g}%" if share >= 1e-6 else "<0.0001%"
-    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def _render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
 
 
 @cache
@@ -58,6 +66,13 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=percent, counted=counted, grouped="{:,}".format)
-    environment.globals.update(axes=axes, style=_STYLE, policy=CONTENT_SECURITY_POLICY)
+    environment.filters.update(
+        percent=wording.percent,
+        counted=wording.counted,
+        component_names=wording.component_names,
+        grouped="{:,}".format,
+    )
+    environment.globals.update(
+        axes=axes, refits=refits, component_range=wording.component_range, style=_STYLE, script=_SCRIPT
+    )
     return environment

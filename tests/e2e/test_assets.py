@@ -7,7 +7,7 @@ from airflow.sdk import DAG
 import pca_ops
 from pca_ops import PCAOperator
 from pca_ops.airflow.assets import asset_of, model_alias, target_alias
-from pca_ops.report.summary import Summary
+from pca_ops.report.content import Report
 from tests.support.airflow import states, xcom
 from tests.support.dag_runs import asset_events, run_dag
 
@@ -28,7 +28,7 @@ def test_a_fit_announces_both_and_a_reuse_only_the_target(load_dags, job, tmp_pa
     ]
     ratios = pca_ops.load_model(job["model"]).explained_variance_ratio.tolist()
     assert [(extra["model_version"], extra["explained_variance_ratio"]) for *_, extra in events] == [(1, ratios)] * 3
-    assert [Summary(**xcom(run, task, "pca_report")).run.fitted for task in ("fit", "reuse")] == [True, False]
+    assert [Report(**xcom(run, task, "pca_report")).run.fitted for task in ("fit", "reuse")] == [True, False]
 
 
 def test_mapped_and_templated_locations_are_announced_as_rendered(load_dags, job, tmp_path):
@@ -61,7 +61,7 @@ def test_skipped_failed_and_silenced_tasks_announce_nothing(load_dags, job, tmp_
     )
     assert states(run) == {"empty": "skipped", "drift": "failed", "silent": "success"}
     assert asset_events(run) == []
-    assert Summary(**xcom(run, "drift", "pca_report")).drift.drifted
+    assert Report(**xcom(run, "drift", "pca_report")).drift.drifted
 
 
 def test_a_retry_announces_the_version_that_the_failed_try_stored(load_dags, job):

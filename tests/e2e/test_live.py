@@ -9,9 +9,10 @@ import pytest
 
 from tests.support import servers
 from tests.support.backends import Database
-from tests.support.browser import chromium
+from tests.support.browser import chromium, expect
 from tests.support.deployment import deployment
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
+from tests.support.pages import Page, format_1
 
 pytestmark = pytest.mark.xdist_group("live")
 
@@ -41,7 +42,36 @@ with DAG("by_partition", schedule=PartitionedAtRuntime()):
 
 with DAG("on_partition", schedule=PartitionedAssetTimetable(assets=asset_of({partitioned!r}["target"]))):
     task(task_id="note")(lambda: None)()
+
+with DAG("handoff", schedule=None):
+    @task
+    def use(model, target):
+        import pca_ops
+
+        scores = pca_ops.read(target, columns=["customer_id", "pc_1"], filters=[("customer_id", "<", 100)])
+        return f"{{pca_ops.load_model(model).n_components}} components, {{len(scores)}} rows of {{scores.column_names}}"
+
+    reduce = PCAOperator(
+        task_id="reduce", source={{"conn_id": "warehouse", "table": "customer_features"}}, features=["spend_*"],
+        target={{"conn_id": "warehouse", "table": "ml.handoff"}}, model={{"conn_id": "warehouse", "name": "handoff"}},
+        keys=["customer_id"], n_components=3,
+    )
+    use(reduce.output["model"], reduce.output["target"])
+
+with DAG("gated", schedule=None, max_active_runs=1):
+    PCAOperator(
+        task_id="reduce", mode="{{{{ dag_run.conf.get('mode', 'auto') }}}}", partition={{"ds": "{{{{ ds }}}}"}},
+        source={folder!r} + "/days/{{{{ ds }}}}.parquet", target={folder!r} + "/gated", model={folder!r} + "/gate",
+        features=["f_*"], n_components=2, monitor={{"on_drift": "fail"}},
+    )
 """
+JOB = "source: in.parquet\ntarget: out.parquet\nmodel: model\nfeatures: [f_*]\n"
+BAD_JOB_FILES = {
+    "jobs/bad.yaml": "dag: {schedule: often}",
+}
+# The rows of each run of the DAG "gated". The third refits, and the gate stops the last.
+GATED_ROWS = {"2026-03-01": 400, "2026-03-02": 200, "2026-03-03": 300, "2026-03-04": 100}
+FIRST, SECOND, REFIT, STOPPED = GATED_ROWS
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +80,10 @@ def airflow(tmp_path_factory):
     folder = tmp_path_factory.mktemp("live")
     frame = features().rename(columns={"f_0": MARKUP})
     frame.to_parquet(folder / "in.parquet")
+    (folder / "days").mkdir()
+    for day, rows in GATED_ROWS.items():
+        shift = 100 if day == STOPPED else 0
+        features(rows, seed=rows).eval(f"f_3 = f_3 + {shift}").to_parquet(folder / "days" / f"{day}.parquet")
     with servers.postgres_server() as postgres, socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
         database = Database.on(postgres)
@@ -61,15 +95,19 @@ def airflow(tmp_path_factory):
             target={"path": f"{folder}/flaky.parquet", "storage_options": {"key": STORAGE_SECRET}},
             model=f"{folder}/flaky",
             markup=MARKUP,
+            folder=str(folder),
             partitioned={**job, "target": f"{folder}/parts"},
         )
-        with deployment(folder, postgres, {"more_dags.py": text, "jobs/bad.yaml": "dag: {schedule: often}"}) as live:
+        with deployment(folder, postgres, {"more_dags.py": text, **BAD_JOB_FILES}) as live:
             for consumer in ("pca_consumer", "on_model", "on_partition"):
                 live.unpause(consumer)
             live.unpause("pca_warehouse")  # Its schedule starts today's run.
             for dag_id in ("flaky", "pca_regions", "pca_spending", "pca_visits"):
                 live.trigger(dag_id)
             live.trigger("by_partition", partition_key="eu")
+            for day in GATED_ROWS:
+                conf = {"mode": "fit_transform"} if day == REFIT else {}
+                live.trigger("gated", dag_run_id=day, logical_date=f"{day}T00:00:00Z", conf=conf)
             live.finished_runs("pca_warehouse")
             dates = {"from_date": f"{DAYS[0]}T00:00:00Z", "to_date": f"{DAYS[-1]}T00:00:00Z"}
             live.api("POST", "backfills", dag_id="pca_warehouse", **dates)
@@ -103,8 +141,13 @@ def report_path(airflow, dag_id, map_index=-1):
     return f"/pca-ops/report/{dag_id}/reduce/{map_index}/{quote(run_of(airflow, dag_id))}"
 
 
-def open_tab(page, airflow, dag_id, task="reduce"):
-    page.goto(f"/dags/{dag_id}/runs/{quote(run_of(airflow, dag_id))}/tasks/{task}")
+def open_gated_tab(page, airflow, day):
+    airflow.finished_runs("gated", len(GATED_ROWS), failures=1)
+    return open_tab(page, airflow, "gated", run_id=day)
+
+
+def open_tab(page, airflow, dag_id, task="reduce", run_id=None):
+    page.goto(f"/dags/{dag_id}/runs/{quote(run_id or run_of(airflow, dag_id))}/tasks/{task}")
     page.locator("a[href*='plugin/pca-report']").click()
     frame = page.frame_locator("iframe")
     frame.locator("#scree").wait_for()
@@ -194,12 +237,36 @@ def test_the_report_needs_a_login_with_access_to_the_dag(airflow):
     assert "default-src 'none'" in answer.headers["Content-Security-Policy"]
 
 
-def test_the_tab_reads_nothing_but_a_valid_summary(airflow):
+def test_under_fab_the_right_to_one_dag_opens_its_reports_and_history_alone(airflow):
+    airflow.finished_runs("gated", len(GATED_ROWS), failures=1)
+    own, other = f"/pca-ops/report/gated/reduce/-1/{SECOND}", report_path(airflow, "pca_spending")
+    readable = {"gated_reader": ["DAG:gated", "XComs"], "no_xcoms": ["DAG:gated"], "no_dag": ["XComs"]}
+    with airflow.with_fab(readable) as users:
+        reader = users["gated_reader"]
+        shown = Page(reader.get(own).text)
+        # Other DAGs have a task of the same name, and their runs must not be in the history.
+        assert [row[-1] for row in shown.rows("runs")[1:]] == list(reversed(GATED_ROWS))
+        assert reader.head(own).headers["X-Task-Stamp"] == "1 success"
+        for method in ("GET", "HEAD"):
+            refused = [
+                reader.request(method, other),
+                reader.request(method, f"{other}?dag_id=gated"),
+                users["no_xcoms"].request(method, own),
+                users["no_dag"].request(method, own),
+            ]
+            assert [answer.status_code for answer in refused] == [403] * 4
+            assert httpx.request(method, reader.base_url.join(own), timeout=60).status_code == 401
+        any_dag = reader.get(other.replace("pca_spending", "~"))  # In Airflow's own API, ~ stands for every DAG.
+        assert (any_dag.status_code, Page(any_dag.text).ids) == (404, {"notice"})
+
+
+def test_the_tab_reads_nothing_but_a_valid_report(airflow):
     assert airflow.admin.get(report_path(airflow, "pca_visits", map_index=7)).status_code == 404
     entry = f"dags/pca_visits/dagRuns/{run_of(airflow, 'pca_visits')}/taskInstances/reduce/xcomEntries/pca_report"
-    summary = airflow.api("GET", entry)["value"]
-    (elsewhere := airflow.folder / "summary.json").write_text(json.dumps(summary))
-    for value, status in [(str(elsewhere), 422), ({**summary, "version": MARKUP}, 422), (summary, 200)]:
+    report = airflow.api("GET", entry)["value"]
+    (elsewhere := airflow.folder / "report.json").write_text(json.dumps(report))
+    values = [(str(elsewhere), 422), ({**report, "version": MARKUP}, 422), (format_1("refit"), 200), (report, 200)]
+    for value, status in values:
         airflow.api("PATCH", entry, value=value)
         answer = airflow.admin.get(report_path(airflow, "pca_visits"))
         assert (answer.status_code, MARKUP in answer.text) == (status, False)
@@ -207,23 +274,66 @@ def test_the_tab_reads_nothing_but_a_valid_summary(airflow):
 
 def test_the_tab_shows_the_charts(airflow, page):
     frame = open_tab(page, airflow, "pca_warehouse")
-    assert frame.locator("#scree rect").count() == 6
+    assert frame.locator("#scree rect.main").count() == 6
+    assert frame.locator("#scree rect.left-out").count() == 8
     assert frame.locator("#scores circle").count() == 500
     assert frame.locator("#outliers").is_visible()
     assert frame.locator("main").evaluate("main => getComputedStyle(main).display") == "grid"  # The policy allows it.
+
+
+def test_the_tab_plots_the_tasks_runs_and_gives_the_gates_verdict(airflow, page):
+    frame = open_gated_tab(page, airflow, STOPPED)
+    expect(frame.locator("#task")).to_have_text(f"DAG gated Run {STOPPED} Task reduce Try 1, failed")
+    expect(frame.locator("#drift")).to_contain_text("The gate stopped this run")
+    expect(frame.locator("#causes tr").first).to_have_text("f_3 100")
+
+    def boxes(selector):
+        return [mark.bounding_box() for mark in frame.locator(selector).all()]
+
+    bars = boxes("#rows-by-run rect:not(.this-run)")
+    assert [round(400 * bar["height"] / bars[0]["height"]) for bar in bars] == list(GATED_ROWS.values())
+    refits = [mark["x"] + mark["width"] / 2 for mark in boxes("#rows-by-run circle")]
+    assert refits == pytest.approx([bar["x"] + bar["width"] / 2 for bar in (bars[0], bars[2])], abs=1)
+    outliers = boxes("#outliers-by-run circle.main")
+    assert len(outliers) == 3
+    assert boxes("#outliers-by-run circle.alarm")[0]["y"] < min(dot["y"] for dot in outliers) - 80
+    assert len(boxes("#explained-by-run circle:not(.second)")) == 4
     page.screenshot(path=airflow.folder / "report.png")
+
+
+def test_after_the_browsers_back_the_tab_shows_the_run_that_airflow_shows(airflow, page):
+    frame = open_gated_tab(page, airflow, FIRST)
+    page.locator(f"a[href*='/runs/{REFIT}/tasks/reduce']").first.click()  # its square in the grid
+    expect(frame.locator("#task")).to_contain_text(REFIT)
+    # Back moves the frame alone, to the first run. The page must return from there.
+    with page.expect_event("framenavigated", lambda moved: "/pca-ops/" in moved.url and moved.url.endswith(REFIT)):
+        page.evaluate("history.back()")
+    assert f"/runs/{REFIT}/" in page.url
+    expect(frame.locator("#task")).to_contain_text(REFIT)
+
+
+def test_an_open_tab_follows_a_cleared_task_to_its_next_try(airflow, page):
+    frame = open_gated_tab(page, airflow, SECOND)
+    expect(frame.locator("#task")).to_contain_text("Try 1, success")
+    airflow.api("PATCH", "dags/gated", is_paused=True)  # So that the task waits until the page has been seen.
+    airflow.api("POST", "dags/gated/clearTaskInstances", dag_run_id=SECOND, dry_run=False, only_failed=False)
+    expect(frame.locator("#notice")).to_contain_text("The task has not ended")
+    airflow.unpause("gated")
+    expect(frame.locator("#task")).to_contain_text("Try 2, success")
+    expect(frame.locator("#scree")).to_be_visible()
 
 
 def test_each_mapped_task_has_its_own_report(airflow, page):
     for index, region in enumerate(["north", "south"]):
         frame = open_tab(page, airflow, "pca_regions", f"reduce/mapped/{index}")
         assert f"customers_{region}" in frame.locator("header").inner_text()
+        assert f"reduce [{region}]" in frame.locator("#task").inner_text()
 
 
 def test_a_column_named_like_markup_shows_as_text(airflow, page):
     frame = open_tab(page, airflow, "flaky", "reduce/mapped/0")
     assert MARKUP in frame.locator("#loadings th").all_inner_texts()
-    assert frame.locator("script").count() == 0
+    assert frame.locator("main script").count() == 0
 
 
 def test_other_operators_have_no_tab(airflow, page):

@@ -15,3 +15,11 @@ def chromium():
 
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=_QUIET)
+
+
+def expect(locator):
+    """Playwright's assertions, which wait for the page, with the patience that a busy Airflow needs."""
+    from playwright import sync_api
+
+    sync_api.expect.set_options(timeout=90_000)
+    return sync_api.expect(locator)

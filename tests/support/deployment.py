@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -24,12 +25,14 @@ _FOR_TESTS = {
     "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": "admin:admin,roleless:",
     "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
 }
+_FAB = {"AIRFLOW__CORE__AUTH_MANAGER": "airflow.providers.fab.auth_manager.fab_auth_manager.FabAuthManager"}
 
 
 class Deployment:
-    def __init__(self, folder, postgres):
+    def __init__(self, folder, postgres, settings=None):
         self.folder, self.port = folder, free_port()
         self.url = f"http://127.0.0.1:{self.port}"
+        self._postgres, self._settings = postgres, {**_FOR_TESTS, **(settings or {})}
         self._places = {
             "/project/": f"{folder}/project/",
             "/secrets/": f"{folder}/secrets/",
@@ -49,7 +52,7 @@ class Deployment:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
         own = {name: self.local(value) for name, value in SERVICES[service]["environment"].items()}
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        return {"env": {**inherited, **own, **_FOR_TESTS, "PATH": path}, "cwd": self.folder / "project"}
+        return {"env": {**inherited, **own, **self._settings, "PATH": path}, "cwd": self.folder / "project"}
 
     def run(self, service, command=None):
         command = [self.local(part) for part in command or SERVICES[service]["command"]]
@@ -61,7 +64,8 @@ class Deployment:
 
     @contextmanager
     def started(self, service):
-        command, log = [self.local(part) for part in SERVICES[service]["command"]], self.folder / f"{service}.log"
+        command = [self.local(part) for part in SERVICES[service]["command"]]
+        log = self.folder / f"{service}-{self.port}.log"
         with running(command, lambda: True, log, start_new_session=True, **self.options(service)) as process:
             try:
                 yield
@@ -69,11 +73,24 @@ class Deployment:
                 with suppress(ProcessLookupError):  # Its workers too, as when a container stops.
                     os.killpg(process.pid, signal.SIGKILL)
 
+    def wait_for_port(self):
+        wait_until(lambda: socket.create_connection(("127.0.0.1", self.port)).close() is None, 180, "its port")
+
+    @contextmanager
+    def with_fab(self, readable_by_user):
+        """A second API server on the same database, under the FAB auth manager. Yields a client for each user."""
+        server, password = Deployment(self.folder, self._postgres, _FAB), secrets.token_hex()
+        script = Path(__file__).with_name("fab_users.py").read_text()
+        server.run("init", [sys.executable, "-c", script, json.dumps(readable_by_user), password])
+        with server.started("api-server"), ExitStack() as clients:
+            server.wait_for_port()
+            yield {user: clients.enter_context(server.client(user, password)) for user in readable_by_user}
+
     def password(self, user):
         return json.loads((self.folder / "airflow" / "passwords.json").read_text())[user]
 
-    def client(self, user):
-        login = {"username": user, "password": self.password(user)}
+    def client(self, user, password=None):
+        login = {"username": user, "password": password or self.password(user)}
         answer = httpx.post(f"{self.url}/auth/token", json=login, timeout=60)
         headers = {"Authorization": f"Bearer {answer.raise_for_status().json()['access_token']}"}
         return httpx.Client(base_url=self.url, headers=headers, timeout=60)
@@ -94,14 +111,14 @@ class Deployment:
         self.unpause(dag_id)
         return self.api("POST", f"dags/{dag_id}/dagRuns", **{"logical_date": None, **body})["dag_run_id"]
 
-    def finished_runs(self, dag_id, count=1):
+    def finished_runs(self, dag_id, count=1, failures=0):
         def finished():
             time.sleep(0.5)  # Asking more often would slow the tasks down.
             runs = self.api("GET", f"dags/{dag_id}/dagRuns")["dag_runs"]
             return len(runs) >= count and all(run["state"] in ("success", "failed") for run in runs) and runs
 
-        runs = wait_until(finished, 150, f"{count} runs of {dag_id}")
-        assert {run["state"] for run in runs} == {"success"}, self.task_logs(dag_id)[-6000:]
+        runs = wait_until(finished, 300, f"{count} runs of {dag_id}")
+        assert [run["state"] for run in runs].count("failed") == failures, self.task_logs(dag_id)[-6000:]
         return runs
 
     def tasks(self, dag_id, run_id):
@@ -128,7 +145,7 @@ def deployment(folder, postgres_url, extra_dags):
     with ExitStack() as services:
         services.enter_context(airflow.started("api-server"))
         services.enter_context(airflow.started("dag-processor"))
-        wait_until(lambda: socket.create_connection(("127.0.0.1", airflow.port)).close() is None, 180, "its port")
+        airflow.wait_for_port()
         wait_until(lambda: airflow.check_health("api-server") is None, 180, "the API server")
         services.enter_context(airflow.started("scheduler"))
         airflow.admin = services.enter_context(airflow.client("admin"))

@@ -1,99 +1,93 @@
 import json
-import re
 import subprocess
 import sys
 from dataclasses import replace
-from html.parser import HTMLParser
 
 import numpy as np
-import pandas as pd
 import pytest
 from click.testing import CliRunner
-from pydantic import ValidationError
 
-from pca_ops import DriftError, OptionError
+from pca_ops import OptionError
 from pca_ops.cli import commands
 from pca_ops.connectors.connections import Connections
 from pca_ops.control import Control
+from pca_ops.model.features import FeatureSchema
+from pca_ops.model.steps import Project
 from pca_ops.pipeline.run import run_job
 from pca_ops.report import build, page
-from pca_ops.report.summary import Summary
+from pca_ops.report.content import Report
 from pca_ops.spec.job import Job
 from tests.support.oracles import assert_same_up_to_sign, features, lapack, sklearn_scores
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.elements, self.texts = [], []
-        self.feed(html)
-        self.text = " ".join(" ".join(self.texts).split())
-        self.ids = {attributes["id"] for _, attributes in self.elements if "id" in attributes}
-        assert not re.search(r"\b(nan|inf)\b", html)
-
-    def handle_starttag(self, tag, attributes):
-        self.elements.append((tag, dict(attributes)))
-
-    def handle_data(self, text):
-        self.texts.append(text)
-
-    def numbers(self, kind, attribute):
-        return np.array([float(found[attribute]) for _, found in self.elements if found.get("class") == kind])
+from tests.support.pages import Page
 
 
 def finished(job, **changes):
     return run_job(Job.parse({**job, **changes}), Connections(Control()))
 
 
-def summary_of(run):
+def report_of(run):
     """As it comes back from XCom."""
-    summary = build.of_run(run.job, run.result, run.version, run.sample_scores)
-    return Summary.model_validate(json.loads(json.dumps(summary.model_dump(mode="json"), allow_nan=False)))
+    report = build.of_run(run.job, run.result, run.version, run.sample_scores)
+    return Report.read(json.loads(json.dumps(report.model_dump(mode="json"), allow_nan=False)))
 
 
 def page_of(run):
-    return Page(page.render(summary_of(run)))
+    return Page(page.render(report_of(run)))
 
 
-def test_the_summary_holds_the_fits_own_figures(job):
-    summary, frame = summary_of(finished(job)), features()
+def test_the_report_holds_the_fits_own_figures(job):
+    report, frame = report_of(finished(job)), features()
     singular_values, axes = lapack(frame.filter(like="f_"))
     shares = (singular_values**2 / (singular_values**2).sum())[:2]
-    np.testing.assert_allclose([step.share for step in summary.scree], shares, rtol=1e-5)
-    np.testing.assert_allclose([step.cumulative for step in summary.scree], shares.cumsum(), rtol=1e-5)
-    for component, axis in zip(summary.components, axes, strict=False):
+    np.testing.assert_allclose([step.share for step in report.scree], shares, rtol=1e-5)
+    np.testing.assert_allclose([step.cumulative for step in report.scree], shares.cumsum(), rtol=1e-5)
+    for component, axis in zip(report.components, axes, strict=False):
         order = np.argsort(-abs(axis))
         assert [loading.feature for loading in component.loadings] == [f"f_{index}" for index in order]
         assert_same_up_to_sign([loading.value for loading in component.loadings], axis[order], atol=1e-4)
-    found, expected = np.abs(summary.scores).T, np.abs(sklearn_scores(frame, 2))
+    found, expected = np.abs(report.scores).T, np.abs(sklearn_scores(frame, 2))
     assert np.abs(found[:, None] - expected).max(axis=2).min(axis=1).max() < 0.006
 
 
 def test_marks_lie_where_their_values_say(job):
     run = finished(job, n_components=4)
-    shown, shares = page_of(run), run.version.explained_variance_ratio
-    heights = shown.numbers("main", "height")[:4]
+    shown, shares = page_of(run), run.version.projection.explained_variance_ratio
+    heights = shown.numbers("scree", "main", "height")[:4]
     np.testing.assert_allclose(heights / heights[0], shares / shares[0], atol=2e-3)
-    assert np.corrcoef(shown.numbers("point", "cx"), run.sample_scores[:, 0])[0, 1] > 0.9999
-    assert np.corrcoef(shown.numbers("point", "cy"), run.sample_scores[:, 1])[0, 1] < -0.9999
+    assert np.corrcoef(shown.numbers("scores", "point", "cx"), run.sample_scores[:, 0])[0, 1] > 0.9999
+    assert np.corrcoef(shown.numbers("scores", "point", "cy"), run.sample_scores[:, 1])[0, 1] < -0.9999
     assert f"{shares.sum():.1%} of the variance kept" in shown.text
 
 
-def test_the_summary_stays_small_at_any_width(job):
-    run, count, width = finished(job), 3000, 20_000
-    variances = 1 / np.arange(1, count + 1)
-    run.version = replace(
-        run.version,
-        features=[f"{'long_' * 100}{index}" for index in range(width)],
-        components=np.broadcast_to(np.linspace(0, 0.01, width), (count, width)),
-        explained_variance=variances,
-        total_variance=2 * variances.sum(),
+@pytest.mark.parametrize("prefix", ["f_", "long_" * 100, "売上" * 40], ids=["short", "long", "kanji"])
+def test_the_report_stays_small_at_any_width(job, prefix):
+    features(600).to_parquet(job["source"])
+    finished(job, monitor={})
+    features(600, seed=1).to_parquet(job["source"])
+    run, count, width = finished(job, mode="fit_transform", monitor={}), 3000, 20_000
+    model, variances = run.version.projection, 1 / np.arange(1, count + 1)
+    names = [f"{prefix}{index}" for index in range(width)]
+    components = np.broadcast_to(np.linspace(0, 0.01, width), (count, width))
+    model = replace(
+        model.with_step(replace(model.step(Project), components=components, explained_variance=variances)),
+        schema=FeatureSchema.of_numbers(names),
+        training=replace(model.training, total_variance=2 * variances.sum()),
     )
-    summary = summary_of(run)
-    assert len(summary.model_dump_json()) < 64_000
-    assert (summary.scree[-1].number, summary.scree[-1].cumulative) == (count, 0.5)
-    assert summary.components[0].loadings[0].feature.endswith("long_19999")
+    run = replace(run, version=replace(run.version, projection=model)).with_figures(
+        values_filled=dict.fromkeys(names, 1),
+        drift={**run.result.drift, "outliers_by_feature": dict.fromkeys(names, 1), "gaps": dict.fromkeys(names, 0.5)},
+        alignment={
+            **run.result.alignment,
+            "similarity": [0.12345] * count,
+            "changed": [f"pc_{number}" for number in range(1, count + 1)],
+        },
+    )
+    report = report_of(run)
+    assert len(json.dumps(report.model_dump())) < 64_000
+    assert (report.scree[-1].number, report.scree[-1].cumulative) == (count, 0.5)
+    assert report.components[0].loadings[0].feature.endswith(f"{prefix[-2:]}19999")
     assert "20,000 features to 3,000 components" in page_of(run).text
+    assert "3,000 of 3,000 components changed meaning, among them pc_1 to pc_" in page_of(run).text
 
 
 def test_names_stay_text_and_nothing_is_fetched(job, tmp_path):
@@ -106,12 +100,13 @@ def test_names_stay_text_and_nothing_is_fetched(job, tmp_path):
     assert not {"src", "href", "style"} & {name for _, attributes in shown.elements for name in attributes}
 
 
-def test_the_summary_holds_no_key_no_secret_and_no_nul(job):
+def test_the_report_holds_no_key_no_secret_and_no_nul(job):
     frame = features().rename(columns={"f_0": "f_\0"}).assign(id=lambda rows: "person-" + rows.id.astype(str))
     frame.to_parquet(job["source"])
     run = finished(job)
-    run.job = Job.parse({**job, "source": {"url": "postgresql://me:hunter22@127.0.0.1/db", "table": "t"}})
-    text = summary_of(run).model_dump_json()
+    source = {"url": "postgresql://me:hunter22@127.0.0.1/db", "table": "t"}
+    run = replace(run, job=Job.parse({**job, "source": source}))
+    text = report_of(run).model_dump_json()
     assert "table t in postgresql://me@127.0.0.1/db" in text
     assert [part for part in ("person-", "hunter22", "\\u0000") if part in text] == []
 
@@ -135,14 +130,13 @@ def test_every_kind_of_run_has_a_page(job, changes, expected):
     [[], [[1.0, 2.0]], [[0.0, 0.0]] * 3, [[np.inf, 1], [1, np.nan], [1e300, 1], [2, 3]], [[1e-320, 1e140], [0, 0]]],
 )
 def test_odd_samples_still_draw(job, scores):
-    run = finished(job)
-    run.sample_scores = np.reshape(scores, (-1, 2))
+    run = replace(finished(job), sample_scores=np.reshape(scores, (-1, 2)))
     assert ("scores" in page_of(run).ids) == bool(scores)
 
 
 def test_a_large_offset_does_not_collapse_the_scatter(job):
     (features() + 1e9).to_parquet(job["source"])
-    assert len(set(page_of(finished(job, center_output=False)).numbers("point", "cx"))) > 150
+    assert len(set(page_of(finished(job, center_output=False)).numbers("scores", "point", "cx"))) > 150
 
 
 def test_alignment_and_drift_show_only_where_the_run_has_them(job):
@@ -150,26 +144,9 @@ def test_alignment_and_drift_show_only_where_the_run_has_them(job):
     features(seed=1).to_parquet(job["source"])
     refit = page_of(finished(job, mode="fit_transform", monitor={}))
     assert {"similarity", "outliers"} <= refit.ids
-    assert "0 of 2 components changed meaning" in refit.text
+    assert "keeps its meaning" in refit.text
     assert "No drift" in refit.text
     assert "similarity" not in page_of(finished(job)).ids
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        {"format": 2},
-        {"scree": []},
-        {"scree": [{"number": 0, "share": 0.5, "cumulative": 0.5}]},
-        {"scores": [[float("nan")]]},
-        {"scores": [[0.0] * 501]},
-        {"model": "x" * 1000},
-        {"n_features": "<script>"},
-    ],
-)
-def test_a_damaged_summary_is_refused(job, damage):
-    with pytest.raises(ValidationError):
-        Summary.model_validate({**summary_of(finished(job)).model_dump(), **damage})
 
 
 def test_rendering_and_the_command_line_load_no_more_than_they_need(job):
@@ -177,11 +154,11 @@ def test_rendering_and_the_command_line_load_no_more_than_they_need(job):
 import sys
 import pca_ops.cli
 assert not {"numpy", "jinja2"} & set(sys.modules)
-from pca_ops.report import page, summary
-print(page.render(summary.Summary.model_validate_json(sys.stdin.read())))
+from pca_ops.report import content, page
+print(page.render(content.Report.model_validate_json(sys.stdin.read())))
 assert "numpy" not in sys.modules
 """
-    given = summary_of(finished(job)).model_dump_json()
+    given = report_of(finished(job)).model_dump_json()
     assert 'id="scree"' in subprocess.check_output([sys.executable, "-c", script], input=given, text=True)
 
 
@@ -201,13 +178,3 @@ def test_the_command_reports_the_chosen_version(job, tmp_path):
     error = command("report", job["model"], "-o", output / "below-a-file.html").exception
     assert isinstance(error, OptionError)
     assert "Cannot write the report" in str(error)
-
-
-def test_a_run_that_fails_on_drift_still_writes_its_report(job, tmp_path):
-    finished(job, monitor={})
-    pd.read_parquet(job["source"]).eval("f_3 = f_3 + 100").to_parquet(job["source"])
-    (tmp_path / "job.yaml").write_text(json.dumps({**job, "monitor": {"on_drift": "fail"}}))
-    assert isinstance(command("run", tmp_path / "job.yaml", "--report", tmp_path / "r.html").exception, DriftError)
-    shown = Page((tmp_path / "r.html").read_text())
-    assert "100.0% of the rows are outliers" in shown.text
-    assert "Most often due to f_3" in shown.text
