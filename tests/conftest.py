@@ -22,7 +22,7 @@ os.environ.update(
 
 pytest_plugins = ["tests.support.airflow"]
 OBJECT_STORES = ["s3", "azure", "gcs"]
-BACKENDS = ["local", "s3", "sqlite", "postgres", "mariadb"]
+BACKENDS = ["local", *OBJECT_STORES, "sqlite", "postgres", "mariadb"]
 
 
 @pytest.fixture(scope="session")

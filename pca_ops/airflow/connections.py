@@ -7,10 +7,10 @@ from typing import Any
 
 from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
-from airflow.sdk.io import get_fs
 from airflow.sdk.log import mask_secret
 from fsspec import AbstractFileSystem
 
+from pca_ops.airflow.filesystems import connected_filesystem
 from pca_ops.connectors.connections import Connections
 from pca_ops.connectors.sql.session import Session
 from pca_ops.control import Control, spellings
@@ -33,7 +33,7 @@ class AirflowConnections(Connections):
         scheme = str(location.path).partition("://")[0]
         key = repr((scheme, location.conn_id, location.storage_options))
         if key not in self._filesystems:
-            self._filesystems[key] = get_fs(scheme, location.conn_id, location.storage_options)
+            self._filesystems[key] = connected_filesystem(location)
         return self._filesystems[key]
 
     def session(self, location: DatabaseLocation, must_exist: bool = False) -> Session:

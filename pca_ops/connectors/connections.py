@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import os
-import re
 
 from fsspec import AbstractFileSystem
-from fsspec.core import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
 
+from pca_ops.connectors.files.filesystems import open_filesystem, resolve
 from pca_ops.connectors.files.place import Place
 from pca_ops.connectors.sql.session import Session
 from pca_ops.control import Control
-from pca_ops.errors import DataError, OptionError, missing_extra
+from pca_ops.errors import DataError, OptionError
 from pca_ops.spec.locations import DatabaseLocation, PathLocation
 
 
@@ -21,23 +19,13 @@ class Connections:
         self.control = control
 
     def place(self, location: PathLocation) -> Place:
-        path = location.path
-        if not re.match(r"\w+://", path) or path.startswith("file://"):
-            fs = LocalFileSystem()
-        else:
-            try:
-                fs = self.filesystem(location)
-            except (ImportError, ValueError) as error:
-                if path.startswith("s3") and isinstance(error, ImportError):
-                    raise missing_extra("S3", "s3") from None
-                raise OptionError(f"Cannot open {location}: {error}") from None
-            fs.dircache.use_listings_cache = False  # A cached listing would hide other runs' writes.
-        return Place(fs, fs._strip_protocol(path).rstrip("/") or "/")
+        """A path, with the file system that opens it."""
+        return resolve(location, self.filesystem)
 
     def filesystem(self, location: PathLocation) -> AbstractFileSystem:
         if location.conn_id:
             raise _needs_airflow(location.conn_id, "'storage_options'")
-        return url_to_fs(location.path, skip_instance_cache=True, **location.storage_options)[0]
+        return open_filesystem(location)
 
     def session(self, location: DatabaseLocation, must_exist: bool = False) -> Session:
         """A new connection. `must_exist` stops SQLite from creating an empty database at a mistyped path."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from fnmatch import fnmatchcase
 
 from pca_ops.connectors.connections import Connections
+from pca_ops.connectors.files.failures import reading
 from pca_ops.connectors.files.place import Place
 from pca_ops.connectors.parquet.listing import split_glob
 from pca_ops.errors import TargetError
@@ -30,7 +31,8 @@ def refuse_overlaps(job: Job, connections: Connections) -> None:
 
 def _reaches(read: Place, written: Place) -> bool:
     """Whether reading a file, folder or glob would take in what is written to a place."""
-    root, pattern = split_glob(read)
+    with reading(read):
+        root, pattern = split_glob(read)
     if not pattern or read.holds(written) or not root.holds(written):
         return read.holds(written)
     parts = [part for part in written.canonical.removeprefix(root.canonical).split("/") if part]

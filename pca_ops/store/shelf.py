@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import io
-import os
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property
 from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pca_ops.connectors.files.failures import translating
+from pca_ops.connectors.files.kinds import open_storage
 from pca_ops.connectors.files.place import Place
-from pca_ops.connectors.files.staging import put
-from pca_ops.errors import ModelError, StorageError
+from pca_ops.connectors.files.storage import Promise, Storage
+from pca_ops.errors import ModelError
 from pca_ops.result import PublicLocation
 from pca_ops.spec.locations import PathLocation
 
@@ -23,7 +25,8 @@ class Shelf(Protocol):
     def names(self, folder: str) -> list[str]:
         """The names that follow `folder/` in the keys."""
 
-    def get(self, key: str) -> bytes: ...
+    def get(self, key: str) -> bytes:
+        """Raises FileNotFoundError if there is no such key."""
 
     def put(self, key: str, content: bytes, overwrite: bool) -> bool:
         """Without `overwrite`, exactly one of any racing writers gets True."""
@@ -39,38 +42,38 @@ class Shelf(Protocol):
 
 
 class FolderShelf:
-    def __init__(self, place: Place, location: PathLocation) -> None:
-        self.place, self._location = place, location
-        if place.fs.isfile(place.path):
-            raise ModelError(f"The model location {place} is a file. Name the folder that holds the model's versions.")
+    """A model's folder, on a disk or an object store. One that cannot be written to safely can still be read."""
+
+    def __init__(self, folder: Place, location: PathLocation) -> None:
+        self._folder, self._location = folder, location
+        with self._reading():
+            details = folder.details()
+        if details and details["type"] != "directory":
+            raise ModelError(f"The model location {folder} is a file. Name the folder that holds the model's versions.")
 
     def __str__(self) -> str:
-        return str(self.place)
+        return str(self._folder)
 
     def names(self, folder: str) -> list[str]:
-        path = (self.place / folder).path
-        try:
-            found = os.listdir(path) if self.place.is_local else self.place.fs.ls(path, detail=False)
-        except FileNotFoundError:
-            return []
-        return [name.rpartition("/")[2] for name in found]
+        with self._reading():
+            return (self._folder / folder).names()
 
     def get(self, key: str) -> bytes:
-        return bytes(self.place.fs.cat_file((self.place / key).path))
+        with self._reading(), suppress(FileNotFoundError):
+            return bytes(self._folder.fs.cat_file((self._folder / key).path))
+        raise FileNotFoundError(key)
 
     def put(self, key: str, content: bytes, overwrite: bool) -> bool:
-        try:
-            # All are staged under one name, so that the files that complete a version also remove what it left.
-            return put(self.place / key, self.place / "versions", content, overwrite)
-        except OSError as error:
-            raise StorageError(f"Cannot write to the model store {self}: {error}") from None
+        with self._writing():
+            return self._storage.put(self._folder / key, content, overwrite)
 
     def delete(self, key: str) -> None:
-        with suppress(FileNotFoundError):
-            self.place.fs.rm_file((self.place / key).path)
+        with self._writing():
+            (self._folder / key).remove()
 
     def has_table(self, kind: str, version: int) -> bool:
-        return bool(self.place.fs.exists((self.place / _table_key(kind, version)).path))
+        with self._reading():
+            return (self._folder / _table_key(kind, version)).details() is not None
 
     def put_table(self, kind: str, version: int, rows: pa.RecordBatch) -> None:
         content = io.BytesIO()
@@ -79,6 +82,17 @@ class FolderShelf:
 
     def table_location(self, kind: str, version: int) -> PublicLocation:
         return self._location.public(path=f"{str(self._location.path).rstrip('/')}/{_table_key(kind, version)}")
+
+    @cached_property
+    def _storage(self) -> Storage:
+        needs = {Promise.ATOMIC_PUBLISH, Promise.CREATE_IF_ABSENT}
+        return open_storage(self._folder, is_file=False, needs=needs, refusal=ModelError)
+
+    def _reading(self) -> AbstractContextManager[None]:
+        return translating(self._folder, f"Cannot read the model store {self}", ModelError)
+
+    def _writing(self) -> AbstractContextManager[None]:
+        return translating(self._folder, f"Cannot write to the model store {self}", ModelError)
 
 
 def _table_key(kind: str, version: int) -> str:

@@ -5,11 +5,19 @@ import random
 import time
 from collections import Counter
 
+import pytest
+
 import pca_ops
+from pca_ops.connectors import lease
 from tests.support import processes
 from tests.support.oracles import features
 
 KILLS = int(os.environ.get("PCA_OPS_KILLS", 4))
+
+
+@pytest.fixture(autouse=True)
+def short_wait_for_a_dead_holder(monkeypatch):
+    monkeypatch.setattr(lease, "ABANDONED_AFTER_SECONDS", 0.5)
 
 
 def test_readers_see_old_rows_or_new_and_a_retry_mends_all(job, backend, tmp_path):
@@ -59,3 +67,17 @@ def test_a_retry_removes_the_staged_name_of_a_stored_version(job, local):
     assert local.leftovers()
     assert not pca_ops.run(**job).fitted
     assert not local.leftovers()
+
+
+def test_a_retry_takes_over_the_lock_of_a_killed_run(job, files, caplog):
+    job["target"] = files.location("scores")
+    pca_ops.run(**job)
+    features(30).to_parquet(job["source"])
+    assert processes.finish([processes.start(job, processes.die_holding_the_lock)]) == [-9]
+    assert any(".pca-lock/" in path for path in files.fs.find(files.base))
+    assert len(files.read("scores")) == 200
+    pca_ops.run(**job)
+    assert len(files.read("scores")) == 30
+    assert not any("/.pca" in path for path in files.fs.find(files.base))
+    waited = "gone silent" in caplog.text
+    assert waited == bool(files.options)  # On one machine, the system tells at once that the holder is dead.

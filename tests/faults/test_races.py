@@ -26,3 +26,14 @@ def test_first_runs_that_overlap(job, backend, tmp_path, partitions):
     assert sizes == list(range(500, 508)) if partitions == 8 else sizes[0] in range(500, 508)
     assert set(rows["model_version"]) == {pca_ops.load_model(job["model"], "latest").version} == {1}
     assert not backend.leftovers()
+
+
+def test_of_first_runs_with_different_widths_only_one_width_is_published(job, files, tmp_path):
+    job["target"] = files.location("scores")
+    runs = [
+        {**job, "model": str(tmp_path / f"model{width}"), "n_components": width, "partition": {"ds": f"day{width}"}}
+        for width in range(1, 6)
+    ]
+    assert sorted(processes.finish([processes.start(options) for options in runs])) == [0, 1, 1, 1, 1]
+    assert len(files.read("scores")) == 200
+    assert not files.leftovers()

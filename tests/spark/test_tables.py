@@ -82,9 +82,7 @@ def test_a_job_that_fails_while_it_overwrites_keeps_the_last_output(spark, schem
     before, publish = rows_of(spark, job["target"]), TableOutput._publish
     with pytest.MonkeyPatch.context() as patch:
         failing = "assert_true(id < 150) IS NULL"
-        patch.setattr(
-            TableOutput, "_publish", lambda self, scores, scorer: publish(self, scores.where(failing), scorer)
-        )
+        patch.setattr(TableOutput, "_publish", lambda self, scores, *rest: publish(self, scores.where(failing), *rest))
         with pytest.raises(pca_ops.StorageError, match="Spark failed"):
             pca_ops.run(**job)
     assert_same_rows(rows_of(spark, job["target"]), before, atol=0)

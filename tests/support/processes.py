@@ -3,9 +3,11 @@
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 
 import pca_ops
+from pca_ops.connectors import lease
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
@@ -16,6 +18,8 @@ _context.set_forkserver_preload(
         "pandas",
         "pymysql",
         "s3fs",
+        "adlfs",
+        "gcsfs",
     ]
 )
 
@@ -43,6 +47,10 @@ def die_after_the_model_is_stored():
     ModelStore.complete = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 
 
+def die_holding_the_lock():
+    lease.Lease.check = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+
+
 def _run(options, before):
     if before:
         before()
@@ -60,3 +68,11 @@ def die_as_a_version_is_linked():
         os.kill(os.getpid(), signal.SIGKILL)
 
     os.link = link_and_die
+
+
+def error_without_privileges(options):
+    """The kind and text of the error that a run meets in a process for which permissions count, even under root."""
+    script = f"import pca_ops; pca_ops.run(**{options})"
+    drop = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    ended = subprocess.run([*drop, sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    return ended.stderr.splitlines()[-1].removeprefix("pca_ops.errors.")

@@ -36,10 +36,14 @@ class Disk(Storage):
         return set(Promise)
 
     def stage(self, destination: Place) -> StagedFile:
-        return self._stage(destination)
+        """Beside the target where possible, since some readers take any file inside it, however it is named."""
+        root = Path(self.dataset.canonical)
+        if root.is_dir() and not can_stage_beside(root):
+            return self._stage(destination, root)
+        return self._stage(destination, root.parent)
 
     def put(self, file: Place, content: bytes, overwrite: bool) -> bool:
-        with closing(self._stage(file)) as staged:
+        with closing(self._stage(file, Path(self.dataset.canonical))) as staged:
             staged.file.write(content)
             staged.prepare(lambda: None)
             if not overwrite:
@@ -60,15 +64,10 @@ class Disk(Storage):
         os.makedirs(destination.parent.path, exist_ok=True)
         os.replace(source.path, destination.path)
 
-    def _stage(self, destination: Place) -> _StagedFile:
-        """Beside a target where possible, since some readers take any file inside it, however it is named."""
-        root = Path(self.dataset.canonical)
-        root.parent.mkdir(parents=True, exist_ok=True)
-        folder = root.parent
-        if root.is_dir() and (Promise.CREATE_IF_ABSENT in self.needs or not can_stage_beside(root)):
-            folder = root
-        prefix = f".pca-{hashlib.sha256(root.name.encode()).hexdigest()[:12]}-"
-        return _StagedFile(Path(destination.canonical), folder, prefix, self.uses_flock)
+    def _stage(self, destination: Place, folder: Path) -> _StagedFile:
+        folder.mkdir(parents=True, exist_ok=True)
+        digest = hashlib.sha256(Path(self.dataset.canonical).name.encode()).hexdigest()[:12]
+        return _StagedFile(Path(destination.canonical), folder, f".pca-{digest}-", self.uses_flock)
 
 
 def nearest_folder(path: Place) -> Path:

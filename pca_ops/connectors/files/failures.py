@@ -18,6 +18,7 @@ _LASTING_ERRNOS = {
     errno.ENAMETOOLONG,
     errno.ENOSYS,
     errno.ENOTDIR,
+    errno.ENXIO,
     errno.EOPNOTSUPP,
     errno.EPERM,
     errno.EROFS,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,4 +61,7 @@ def _insert(file: Place, condition: str, **request: Any) -> Any:
     if condition != ANY:
         request["ifGenerationMatch"] = "0" if condition == ABSENT else condition
     endpoint = file.fs.base.removesuffix("/storage/v1/")
-    return file.fs.call("POST", f"{endpoint}/upload/storage/v1/b/{bucket}/o", name=name, **request)
+    try:
+        return file.fs.call("POST", f"{endpoint}/upload/storage/v1/b/{bucket}/o", name=name, **request)
+    except FileNotFoundError:
+        raise OSError(errno.ENXIO, "No such bucket", bucket) from None

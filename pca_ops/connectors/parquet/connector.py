@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pca_ops.connectors.parquet.sink import ParquetSink
 from pca_ops.connectors.parquet.source import ParquetSource
+from pca_ops.connectors.parquet.target import ParquetTarget
 from pca_ops.connectors.registry import Resources
 from pca_ops.spec.locations import PathLocation
 
@@ -13,6 +13,6 @@ def open_source(location: PathLocation, resources: Resources) -> ParquetSource:
     return ParquetSource(resources.connections.place(location), resources.budget, resources.connections.control)
 
 
-def open_target(location: PathLocation, resources: Resources) -> ParquetSink:
+def open_target(location: PathLocation, resources: Resources) -> ParquetTarget:
     """One file, or a folder of partitions."""
-    return ParquetSink(resources.connections.place(location), resources.partition, resources.connections.control)
+    return ParquetTarget(resources.connections.place(location), resources.connections.control)

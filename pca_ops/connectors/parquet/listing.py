@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import glob
 import os
 import re
@@ -9,7 +10,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import unquote
 
+from pca_ops.connectors.files.failures import reading
 from pca_ops.connectors.files.place import Place, stamp
+from pca_ops.connectors.files.tables import enclosing_table, table_among
 from pca_ops.errors import DataError, listed
 from pca_ops.spec.values import natural_order
 
@@ -22,15 +25,27 @@ _GLOB = re.compile(r"[*?\[]")
 
 @dataclass(frozen=True)
 class Listing:
+    """The files of a source at one moment."""
+
     root: Place  # the file's folder, the folder, or the part of the glob before its first wildcard
     stamps: dict[str, tuple[object, ...]]  # by relative path, in reading order
 
 
-def list_parquet(place: Place) -> Listing:
+def list_parquet(path: Place) -> Listing:
+    """The Parquet files that a file's path, a folder or a glob stands for."""
+    with reading(path):
+        return _list(path)
+
+
+def _list(place: Place) -> Listing:
     root, is_file, found = _find(place)
-    if any("_delta_log" in name.split("/") or name.endswith(".metadata.json") for name in found):
+    folders = [root]
+    if not is_file and root != place:  # A glob can pick a table's data and leave out its log.
+        folders += {(root / name).parent for name in found}
+    if table := table_among(root, found) or enclosing_table(folders):
         raise DataError(
-            f"{place} is a Delta or Iceberg table, whose folder also holds deleted rows. Export it to plain Parquet."
+            f"{place} reads from {table}. The files of a Delta or Iceberg table also hold deleted rows. Export it to "
+            "plain Parquet, or read it through Spark's catalog."
         )
     if is_file:
         names = list(found)
@@ -54,18 +69,21 @@ def list_parquet(place: Place) -> Listing:
 
 
 def is_hidden(relative_path: str) -> bool:
+    """Whether Parquet's readers skip the file, for its own name or that of a folder above it."""
     return any(part.startswith((".", "_")) and "=" not in part for part in relative_path.split("/"))
 
 
-def split_glob(place: Place) -> tuple[Place, str]:
-    """The folder before the first wildcard, and the rest. A path with no wildcard has no rest."""
-    if not (wildcard := _GLOB.search(place.path)):
-        return place, ""
-    root = place.path[: wildcard.start()].rpartition("/")[0]
-    return replace(place, path=root), place.path[len(root) + 1 :]
+def split_glob(path: Place) -> tuple[Place, str]:
+    """The folder before the first wildcard, and the rest. A name that exists, such as `run [a]`, has no wildcard."""
+    parts = path.path.split("/")
+    for count, part in enumerate(parts):
+        if _GLOB.search(part) and ("*" in part or not replace(path, path="/".join(parts[: count + 1])).details()):
+            return replace(path, path="/".join(parts[:count])), "/".join(parts[count:])
+    return path, ""
 
 
 def hive_values(relative_path: str) -> dict[str, str | None]:
+    """The columns that a file's folders give, such as ds=2026-01-31."""
     pairs = (part.split("=", 1) for part in relative_path.split("/")[:-1] if "=" in part)
     return {unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
 
@@ -92,30 +110,44 @@ def _is_parquet(file: Place, size: int) -> bool:
     )
 
 
-def _matches(pattern: Place) -> dict[str, dict[str, Any]]:
-    if not pattern.is_local:
-        return dict(pattern.fs.glob(pattern.path, detail=True))
-    paths = glob.glob(pattern.path, recursive=True, include_hidden=True)  # fsspec's stops at a link to a folder.
-    return {path.rstrip("/"): pattern.fs.info(path) for path in paths if os.path.exists(path)}
+def _matches(root: Place, pattern: str) -> dict[str, dict[str, Any]]:
+    whole = f"{glob.escape(root.path)}/{pattern}"
+    if not root.is_local:
+        return dict(root.fs.glob(whole, detail=True))
+    _refuse_unreadable_folders(root, pattern)
+    paths = glob.glob(whole, recursive=True, include_hidden=True)  # fsspec's stops at a link to a folder.
+    return {path.rstrip("/"): root.fs.info(path) for path in paths if os.path.exists(path)}
+
+
+def _refuse_unreadable_folders(root: Place, pattern: str) -> None:
+    """Python's glob would skip them in silence, and their rows with them."""
+    parts = pattern.split("/")
+    if parts[-1] == "**":
+        parts.append("*")
+    for depth in range(len(parts)):
+        above = "/".join([glob.escape(root.path), *parts[:depth], ""])
+        for folder in glob.glob(above, recursive=True):
+            if not os.access(folder, os.R_OK | os.X_OK):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), folder)
 
 
 def _find(place: Place) -> tuple[Place, bool, dict[str, dict[str, Any]]]:
     """The root, whether the path is one file, and the details of each file by relative path."""
-    try:
-        details = place.fs.info(place.path)
-    except FileNotFoundError:
-        pass
-    else:
+    if details := place.details():
         if details["type"] == "directory":
             return place, False, place.files()
         return place.parent, True, {place.name: details}
 
-    found: dict[str, dict[str, Any]] = {}
     root, pattern = split_glob(place)
-    for path, details in (_matches(place) if pattern else {}).items():
+    if not pattern:
+        raise DataError(f"The source {place} does not exist. Check the path.")
+    found: dict[str, dict[str, Any]] = {}
+    for path, details in _matches(root, pattern).items():
         name = path.removeprefix(f"{root.path}/")
-        inside = (root / name).files() if details["type"] == "directory" else None
-        found |= {name: details} if inside is None else {f"{name}/{key}": value for key, value in inside.items()}
+        if details["type"] == "directory":
+            found |= {f"{name}/{inner}": file for inner, file in (root / name).files().items()}
+        else:
+            found[name] = details
     if not found:
-        raise DataError(f"The source {place} {'matches no file' if pattern else 'does not exist'}. Check the path.")
+        raise DataError(f"The source {place} matches no file. Check the path. In a glob, write [[] for a [.")
     return root, False, found

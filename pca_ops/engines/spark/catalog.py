@@ -14,7 +14,7 @@ from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
 from pyspark.sql.types import ArrayType, DataType
 
 from pca_ops.data.arrays import is_list, plain_type
-from pca_ops.engines.spark.cluster import Cluster
+from pca_ops.engines.spark.cluster import Cluster, readable
 from pca_ops.errors import OptionError
 
 _NAME_PART = r'`((?:[^`]|``)+)`|"((?:[^"]|"")+)"|([^."`]+)'
@@ -24,17 +24,19 @@ _UNSIGNED = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.in
 
 @dataclass(frozen=True)
 class Table:
+    """A name in Spark's catalog."""
+
     cluster: Cluster
     parts: tuple[str, ...]
 
     @classmethod
     def named(cls, cluster: Cluster, text: str) -> Self:
+        """The table that a user's name stands for, whether or not it exists."""
+        found = re.findall(_NAME_PART, text)
+        parts = [tick.replace("``", "`") or quote.replace('""', '"') or bare for tick, quote, bare in found]
         if not re.fullmatch(rf"(?:(?:{_NAME_PART})\.)*(?:{_NAME_PART})", text):
             raise OptionError(f"Cannot read the table name {text!r}. Write name, schema.name or catalog.schema.name.")
-        found = re.findall(_NAME_PART, text)
-        return cls(
-            cluster, tuple(tick.replace("``", "`") or quote.replace('""', '"') or bare for tick, quote, bare in found)
-        )
+        return cls(cluster, tuple(parts))
 
     def __str__(self) -> str:
         return f"table {'.'.join(self.parts)}"
@@ -50,6 +52,21 @@ class Table:
 
     def sibling(self, name: str) -> Self:
         return replace(self, parts=(*self.parts[:-1], name))
+
+    def siblings(self, prefix: str) -> list[Self]:
+        """The tables of its schema whose names start with a prefix of letters, digits and _."""
+        where = f"IN {self.schema_sql}" if self.schema_sql else ""
+        return [self.sibling(row.tableName) for row in self.cluster.sql(f"SHOW TABLES {where} LIKE '{prefix}*'")]
+
+    def drop(self) -> None:
+        """Remove it with its files. This works also once the run has been stopped."""
+        try:
+            self.cluster.session.sql(f"DROP TABLE IF EXISTS {self.sql} PURGE").collect()
+        except PySparkException as error:
+            raise readable(error) from None
+
+    def properties(self) -> dict[str, str]:
+        return {row.key: row.value for row in self.cluster.sql(f"SHOW TBLPROPERTIES {self.sql}")}
 
     def exists(self) -> bool:
         with self.cluster.running():

@@ -66,7 +66,7 @@ class Cluster:
             raise
         except Exception as error:
             self.control.check()
-            raise _readable(error) from None
+            raise readable(error) from None
         finally:
             remove(tag)
 
@@ -104,13 +104,13 @@ def _tagging(session: SparkSession) -> tuple[Callable[[str], object], ...]:
     return context.addJobTag, context.removeJobTag, context.cancelJobsWithTag
 
 
-def _readable(error: Exception) -> PCAError:
+def readable(error: Exception) -> PCAError:
     """What went wrong, without the stack traces of two languages around it."""
     text = str(error)
     if module := re.search(r"ModuleNotFoundError: No module named '(\w+)", text):
         return OptionError(
             f"Spark's executors lack the Python module {module[1]!r}. They need numpy, scipy, pandas, pyarrow, fsspec, "
-            "pydantic and threadpoolctl, and s3fs for S3."
+            "pydantic and threadpoolctl, and s3fs, adlfs or gcsfs for an object store."
         )
     if ours := re.search(r"^pca_ops\.errors\.StorageError: (.*)", text, re.MULTILINE):
         return StorageError(ours[1])

@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import ExitStack
 
 from pca_ops.connectors.connections import Connections
-from pca_ops.connectors.parquet.sink import ParquetSink
 from pca_ops.connectors.parquet.source import ParquetSource
+from pca_ops.connectors.parquet.target import ParquetTarget
 from pca_ops.connectors.target import Target
 from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
@@ -50,9 +50,9 @@ class SparkEngine:
         self.target: Target | None = None
         self._output: Output | None = None
         if "target" in tables:
-            self.target = self._output = TableOutput(tables["target"], job.partition)
+            self.target = self._output = TableOutput(tables["target"])
         elif isinstance(target, PathLocation):
-            self.target = ParquetSink(connections.place(target), job.partition, connections.control)
+            self.target = ParquetTarget(connections.place(target), connections.control)
             self._output = ParquetOutput(self._cluster, self.target)
 
     def rows(self, selection: Selection, many_passes: bool) -> SparkRows:

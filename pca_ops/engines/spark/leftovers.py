@@ -7,16 +7,18 @@ import re
 import time
 import uuid
 
-_ABANDONED_AFTER_SECONDS = 7 * 24 * 3600  # No lock spans a cluster, so only its age tells that a run is dead.
+from pca_ops.connectors.files.disk import STAGED_FOR_SECONDS
 
 
 def staging_name(target: str) -> str:
+    """A new name for one run's staged output to the target of this name."""
     return f"{_prefix(target)}{int(time.time())}_{uuid.uuid4().hex[:12]}"
 
 
 def is_abandoned(name: str, target: str) -> bool:
+    """Whether this is a staging name of the target's, and too old to be a live run's."""
     made = re.fullmatch(rf"\.?{_prefix(target)}(\d+)_[0-9a-f]{{12}}", name)
-    return made is not None and time.time() - int(made[1]) > _ABANDONED_AFTER_SECONDS
+    return made is not None and time.time() - int(made[1]) > STAGED_FOR_SECONDS
 
 
 def _prefix(target: str) -> str:

@@ -5,32 +5,37 @@ from __future__ import annotations
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
 
+from pca_ops.connectors.files.disk import can_stage_beside
+from pca_ops.connectors.files.failures import is_lasting, writing
 from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.storage import Check, Storage
 from pca_ops.connectors.parquet.file import opened
-from pca_ops.connectors.parquet.sink import ParquetSink, RowWriter
+from pca_ops.connectors.parquet.target import ParquetTarget
+from pca_ops.connectors.parquet.writer import RowWriter
 from pca_ops.connectors.target import Replacement
 from pca_ops.control import log
-from pca_ops.data.output import Layout, Scorer
+from pca_ops.data.output import Scorer
 from pca_ops.engines.base import Staged
 from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.spark.cluster import Cluster
 from pca_ops.engines.spark.leftovers import is_abandoned, staging_name
 from pca_ops.engines.spark.rows import SparkRows
 from pca_ops.engines.spark.tasks import Batches
-from pca_ops.errors import StorageError, TargetError
+from pca_ops.errors import PCAError, StorageError, TargetError
 from pca_ops.fitting.monitor import Outliers
 from pca_ops.linalg.rows import merge_optional
 
 _MARKER = "driver.staged"
-_COPIES_AT_ONCE = 16
+_REQUESTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -45,82 +50,116 @@ class _Written:
 
 
 class ParquetOutput:
-    def __init__(self, cluster: Cluster, sink: ParquetSink) -> None:
-        self._cluster, self._sink = cluster, sink
-        self._target = replace(sink.place, path=sink.place.canonical) if sink.place.is_local else sink.place
+    """Publishes under the same lock, and by the same rule, as the local engine."""
+
+    def __init__(self, cluster: Cluster, target: ParquetTarget) -> None:
+        self._cluster, self._target = cluster, target
+        self._root = _real(target.root)
 
     @contextmanager
     def stage(self, rows: SparkRows, scorer: Scorer, replacement: Replacement) -> Iterator[Staged]:
-        schema, folder = self._sink.file_schema(scorer.layout), self._open_staging()
+        schema = self._target.file_schema(replacement)
+        with writing(self._root):
+            folder = self._open_staging()
         try:
             written = rows.each(partial(_write, scorer, schema, folder), _Written.merge, "Transforming")
             written = written or _Written([], None)
-            yield Staged(written.outliers, partial(self._publish, folder, written.names, schema, scorer.layout))
+            yield Staged(written.outliers, partial(self._publish, folder, written.names, schema, replacement))
         finally:
             _discard(folder)
 
     def _open_staging(self) -> Place:
         """Beside the target where possible, since some readers take any file inside it, however it is named."""
-        target = self._target
-        parents = [target.parent] * (target.parent.path != "/" or target.is_local) + [target] * (not self._sink.is_file)
-        for parent in parents[-1:] if target.is_local and os.path.ismount(target.path) else parents:
-            folder = parent / f".{staging_name(target.name)}"
+        root = self._root
+        if self._target.is_file:
+            return self._staging_in(root.parent)
+        has_room_beside = root.parent.path != "/"
+        if root.is_local:
+            has_room_beside = not os.path.isdir(root.path) or can_stage_beside(Path(root.path))
+        if has_room_beside:
             try:
-                if folder.is_local:
-                    os.makedirs(folder.path)
-                folder.fs.pipe_file((folder / _MARKER).path, b"")
-            except OSError as error:
-                refusal = error
-                continue
-            with suppress(OSError):
-                for path in parent.fs.ls(parent.path, detail=False):
-                    if is_abandoned(name := path.rpartition("/")[2], target.name):
-                        _discard(parent / name)
-            return folder
-        raise StorageError(f"Cannot write {self._sink.place}: {refusal}. Its previous rows are intact.")
+                return self._staging_in(root.parent)
+            except Exception as error:  # A role may be confined to the target.
+                if not is_lasting(error):
+                    raise
+        return self._staging_in(root)
 
-    def _publish(self, folder: Place, names: list[str], schema: pa.Schema, layout: Layout) -> None:
-        sink = self._sink
-        if sink.is_file and len(names) > 1:
+    def _staging_in(self, parent: Place) -> Place:
+        folder = parent / f".{staging_name(self._root.name)}"
+        if folder.is_local:
+            os.makedirs(folder.path)
+        with folder.fs.open((folder / _MARKER).path, "wb") as marker:
+            marker.write(b"driver")
+        with suppress(PCAError), writing(parent):
+            for name in parent.names():
+                if is_abandoned(name, self._root.name):
+                    _discard(parent / name)
+        return folder
+
+    def _publish(self, folder: Place, names: list[str], schema: pa.Schema, replacement: Replacement) -> None:
+        target, storage = self._target, self._target.storage(replacement.partition)
+        if target.is_file and len(names) > 1:
             with self._cluster.running():
                 one_task, join = self._cluster.session.range(0, 1, 1, 1), partial(_join, folder, names, schema)
                 names = [self._cluster.map(one_task, join, "name string").collect()[0].name]
-        # Of one width, so that readers which sort names as text keep the rows' order.
-        places = [self._target] if sink.is_file else [sink.folder / f"part-{n:05}.parquet" for n in range(len(names))]
-        with sink.publishing(layout) as old:
-            old = places[: len(old)] if sink.is_file else old
-            kept = [folder / f"previous-{index}.staged" for index in range(len(old))]
-            try:
-                _in_parallel(_keep, old, kept)
-            except OSError as error:
-                raise StorageError(f"Cannot write {sink.place}: {error}. Its previous rows are intact.") from None
+        new = {_real(target.part(replacement.partition, number)): folder / name for number, name in enumerate(names)}
+        with target.publishing(replacement, schema) as (present, check_lock):
+            old = list(map(_real, present))
+            swap = _Swap(storage, check_lock)
             self._cluster.control.check()
+            if target.is_file:
+                swap.replace(old, new)
+                return
+            kept = {file: folder / f"previous-{index}.staged" for index, file in enumerate(old)}
+            _for_each(list(kept), lambda file: storage.copy(file, kept[file]))
             try:
-                self._replace(old, [folder / name for name in names], places)
-            except OSError as error:
-                raise StorageError(f"Cannot write {sink.place}: {error}. {self._restore(places, kept, old)}") from None
+                with writing(self._root):
+                    swap.replace(old, new)
+            except PCAError as error:
+                raise type(error)(f"{error} {swap.undo(list(new), kept)}") from None
 
-    def _replace(self, old: list[Place], staged: list[Place], places: list[Place]) -> None:
-        if self._target.is_local:
-            os.makedirs(self._sink.folder.path, exist_ok=True)
-            for file in staged if old else []:
-                with suppress(FileNotFoundError):
-                    shutil.copymode(old[0].path, file.path)
-        _in_parallel(_put, staged, places)
-        taken = {place.path for place in places}
-        self._sink.remove([file for file in old if file.path not in taken])
 
-    def _restore(self, places: list[Place], kept: list[Place], old: list[Place]) -> str:
+@dataclass(frozen=True)
+class _Swap:
+    """Changes a partition's files, each only while the lock is held."""
+
+    storage: Storage
+    check_lock: Check
+
+    def replace(self, old: list[Place], new: dict[Place, Place]) -> None:
+        """`new` maps each destination to the file that goes there."""
+        if old and old[0].is_local:
+            for staged in new.values():
+                with suppress(OSError):
+                    shutil.copymode(old[0].path, staged.path)
+        _for_each(list(new), lambda file: self._put(new[file], file))
+        _for_each([file for file in old if file not in new], self._remove)
+        self.check_lock()  # Had it been lost between a check and its change, only a retry would put that right.
+
+    def undo(self, written: list[Place], kept: dict[Place, Place]) -> str:
+        """Put the old files back, and say whether that worked."""
         try:
-            self._replace(places, kept, old)
-        except OSError:
+            with writing(self.storage.dataset):
+                self.replace(written, kept)
+        except (StorageError, TargetError):
             return "It may hold a mix of old and new files until the run is repeated."
         return "Its previous rows are intact."
 
+    def _put(self, staged: Place, destination: Place) -> None:
+        self.check_lock()
+        self.storage.move(staged, destination)
+
+    def _remove(self, file: Place) -> None:
+        self.check_lock()
+        file.remove()
+
 
 def _write(scorer: Scorer, schema: pa.Schema, folder: Place, rows: LocalRows) -> _Written | None:
-    if not folder.fs.exists((folder / _MARKER).path):
-        raise TargetError(f"Spark's executors do not see {folder.parent}. Put the target on storage that they share.")
+    with writing(folder):
+        if not (folder / _MARKER).details():
+            raise TargetError(
+                f"Spark's executors do not see {folder.parent}. Put the target on storage that they share."
+            )
     with _new_file(folder, schema) as (name, writer):
         outliers = rows.score(scorer, writer.write)
     return _Written([name], outliers) if rows.tally.read > rows.tally.dropped else None
@@ -138,35 +177,32 @@ def _join(folder: Place, names: list[str], schema: pa.Schema, batches: Batches) 
 
 @contextmanager
 def _new_file(folder: Place, schema: pa.Schema) -> Iterator[tuple[str, RowWriter]]:
-    place = folder / f"{uuid.uuid4().hex}.staged"
-    with place.fs.open(place.path, "wb") as file, closing(RowWriter(file, schema)) as writer:
-        yield place.name, writer
+    staged = folder / f"{uuid.uuid4().hex}.staged"
+    with writing(folder), staged.fs.open(staged.path, "wb") as file, closing(RowWriter(file, schema)) as writer:
+        yield staged.name, writer
         writer.finish()
-        if place.is_local:
+        if staged.is_local:
             file.flush()
             os.fsync(file.fileno())
 
 
-def _keep(file: Place, copy: Place) -> None:
-    if file.is_local:
-        with suppress(OSError):  # Some network file systems have no hard links.
-            os.link(file.path, copy.path)
-            return
-    file.fs.cp_file(file.path, copy.path)
+def _real(file: Place) -> Place:
+    """With links followed, as a rename does not."""
+    return replace(file, path=file.canonical) if file.is_local else file
 
 
-def _put(staged: Place, place: Place) -> None:
-    """In one step. An object store copies on its own side, so that no row passes through the driver."""
-    (os.replace if place.is_local else place.fs.cp_file)(staged.path, place.path)
-
-
-def _in_parallel(step: Callable[[Place, Place], None], sources: Iterable[Place], places: Iterable[Place]) -> None:
-    with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
-        list(pool.map(step, sources, places))
+def _for_each(files: list[Place], step: Callable[[Place], None]) -> None:
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        list(pool.map(step, files))
 
 
 def _discard(folder: Place) -> None:
+    """Not by fsspec's `rm`, which takes a [ in the path for a pattern."""
     try:
-        folder.fs.rm(folder.path, recursive=True)
-    except OSError as error:
-        log.warning("Cannot remove the staged files in %s: %s", folder, error)
+        with writing(folder):
+            if folder.is_local:
+                shutil.rmtree(folder.path)
+            else:
+                _for_each([folder / name for name in folder.files()], Place.remove)
+    except PCAError as error:
+        log.warning("The staged files were not removed. %s", error)
