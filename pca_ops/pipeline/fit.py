@@ -84,7 +84,7 @@ def _repeated(job: Job, store: ModelStore, fit: Fit, in_force: Version | None) -
     """The version of the run's date that already holds this fit."""
     # Later partitions may have refitted since, on the same date or with none given.
     for version in filter(None, [in_force, store.last_on_window(fit, job.as_of)]):
-        same_run = job.as_of in (None, version.as_of) and version.options["window"] == job.window
+        same_run = job.as_of in (None, version.as_of) and version.window == fit.window
         if same_run and same_fit(version.projection, fit.projection):
             return version
     return None

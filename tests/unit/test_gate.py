@@ -95,7 +95,7 @@ def test_a_day_of_nulls_is_drift(day, caplog):
     with pytest.raises(DriftError, match=r"more values are missing .* 'f_0' \(100.0%\)") as caught:
         day(2, nulls, missing="mean")
     assert caught.value.result.values_filled == {f"f_{index}": 400 for index in range(6)}
-    day(2, nulls, monitor=None)
+    day(2, nulls, monitor={})
     assert "No row has a value in 'f_0', 'f_1'" in caplog.text
 
 
@@ -119,7 +119,7 @@ def test_dropping_nearly_all_rows_names_the_columns(day, caplog):
     frame = features(2000, seed=2)
     for index in range(6):  # No one column has a large share of gaps.
         frame.loc[3 + index :: 6, f"f_{index}"] = np.nan
-    assert day(2, frame, monitor=None).rows_written == 3
+    assert day(2, frame, monitor={}).rows_written == 3
     assert "Dropped 1,997 of 2,000 rows for gaps, most of all in 'f_0' (333)" in caplog.text
     with pytest.raises(DriftError, match="'f_0'"):
         day(2, frame)

@@ -121,7 +121,9 @@ def test_what_a_later_release_added_is_never_ignored(job, change):
 @pytest.mark.parametrize("count", [2, 4])
 def test_the_exported_estimator_gives_scikit_learns_likelihood(count):
     iris = load_iris().data
-    assert pca_ops.fit(iris, n_components=count).to_sklearn().score(iris) == pytest.approx(PCA(count).fit(iris).score(iris))
+    assert pca_ops.fit(iris, n_components=count).to_sklearn().score(iris) == pytest.approx(
+        PCA(count).fit(iris).score(iris)
+    )
 
 
 def test_restored_rows_have_the_frames_own_labels():
@@ -168,7 +170,9 @@ def test_an_at_sign_in_a_urls_query(login):
 
     from pca_ops.spec.locations import parse_location
 
-    location = parse_location({"url": f"postgresql://{login}h:5432/db?application_name=etl@prod&sslpassword=S3", "table": "t"})
+    location = parse_location(
+        {"url": f"postgresql://{login}h:5432/db?application_name=etl@prod&sslpassword=S3", "table": "t"}
+    )
     shown = make_url(location.public()["url"])
     assert (shown.host, shown.password, dict(shown.query)) == ("h", None, {"application_name": "etl@prod"})
     assert (make_url(location.url).host, "S3" in location.secrets()) == ("h", True)
