@@ -20,7 +20,7 @@ os.environ.update(
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # It asks for a bucket's layout by gRPC, which the emulator lacks.
 )
 
-pytest_plugins = ["tests.support.airflow"]
+pytest_plugins = ["tests.support.airflow", "tests.support.databases"]
 OBJECT_STORES = ["s3", "azure", "gcs"]
 BACKENDS = ["local", *OBJECT_STORES, "sqlite", "postgres", "mariadb"]
 
@@ -114,7 +114,7 @@ def backend(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["sqlite", "postgres", "mariadb"])
+@pytest.fixture(params=["sqlite", "postgres", "mariadb", "mysql", "warehouse"])
 def database(request):
     return request.getfixturevalue(request.param)
 

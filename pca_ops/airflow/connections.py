@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from typing import Any
 
 from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.sdk.log import mask_secret
 from fsspec import AbstractFileSystem
+from sqlalchemy import URL
 
 from pca_ops.airflow.filesystems import connected_filesystem
 from pca_ops.connectors.connections import Connections
-from pca_ops.connectors.sql.session import Session
+from pca_ops.connectors.sql.databases import OTHER, connect
+from pca_ops.connectors.sql.dialect import Dialect
+from pca_ops.connectors.sql.driver import Login
 from pca_ops.control import Control, spellings
-from pca_ops.errors import DataError, OptionError, StorageError
+from pca_ops.errors import OptionError
 from pca_ops.spec.locations import DatabaseLocation, PathLocation
 
 
@@ -36,26 +38,13 @@ class AirflowConnections(Connections):
             self._filesystems[key] = connected_filesystem(location)
         return self._filesystems[key]
 
-    def session(self, location: DatabaseLocation, must_exist: bool = False) -> Session:
+    def session(self, location: DatabaseLocation, must_exist: bool = False) -> Dialect:
         if not location.conn_id:
             return super().session(location, must_exist)
         hook = self._hook(location.conn_id, "get_sqlalchemy_engine", "a database")
-        if getattr(hook, "conn_type", None) == "postgres":
-            from pca_ops.connectors.sql.postgres import PostgresSession
-
-            return PostgresSession(self._libpq_settings(hook, location), str(location), self.control)
-
-        import sqlalchemy as sa
-
-        from pca_ops.connectors.sql.generic import GenericSession
-
-        # The hook's URI names the dialect, but lacks extras such as TLS. So the hook itself connects.
-        scheme, _, address = hook.get_uri().partition("://")
-        if scheme == "sqlite":
-            self.check_sqlite_file(address.removeprefix("/"), must_exist)
-        connection = self._connections[location.conn_id]
-        url = sa.URL.create(scheme, host=None if scheme == "sqlite" else connection.host, port=connection.port)
-        return GenericSession(url, str(location), self.control, creator=hook.get_conn)
+        kind, url = _dialect_of(hook, self._connections[location.conn_id])
+        # The URL names the dialect, but lacks extras such as TLS. So the hook itself connects.
+        return connect(kind, Login(url, str(location), self.control, must_exist, hook.get_conn, self._hide))
 
     def spark_remote(self, conn_id: str) -> str:
         return str(self._hook(conn_id, "get_connection_url", "Spark Connect").get_connection_url())
@@ -72,22 +61,23 @@ class AirflowConnections(Connections):
             raise OptionError(f"Connection {conn_id!r} is of type {connection.conn_type}, not {kind}.")
         return hook
 
-    def _libpq_settings(self, hook: Any, location: DatabaseLocation) -> str:
-        """Those of a connection that the hook has just made: with its extras, and a fresh token if it uses one."""
-        from pca_ops.connectors.sql.postgres import conninfo, is_wrong_login
-
-        try:
-            with closing(hook.get_conn()) as connection:
-                self._hide(password := connection.info.password)
-                return f"{getattr(connection, 'dsn', None) or connection.info.dsn} {conninfo({'password': password})}"
-        except Exception as error:
-            kind = DataError if is_wrong_login(str(error)) else StorageError
-            raise kind(f"PostgreSQL, for {location}: {error}") from None
-
     def _hide(self, secret: str | None) -> None:
         self.control.hide(secret or "")
         for spelling in spellings(secret or ""):
             mask_secret(spelling)
+
+
+def _dialect_of(hook: Any, connection: Connection) -> tuple[str, URL]:
+    """The kind of database that a hook reaches, and a URL that names it."""
+    if getattr(hook, "conn_type", None) == "postgres":
+        return "postgresql", URL.create("postgresql")
+    scheme, _, address = hook.get_uri().partition("://")
+    if scheme == "sqlite":
+        return scheme, URL.create(scheme, database=address.removeprefix("/"))
+    url = URL.create(scheme, host=connection.host, port=connection.port, database=connection.schema)
+    if url.get_backend_name() in ("postgresql", "postgres"):  # such as Redshift, which only speaks its protocol
+        return OTHER, url
+    return url.get_backend_name(), url
 
 
 def _look_up(conn_id: str) -> Connection:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
-
 from fsspec import AbstractFileSystem
 
 from pca_ops.connectors.files.filesystems import open_filesystem, resolve
 from pca_ops.connectors.files.place import Place
-from pca_ops.connectors.sql.session import Session
+from pca_ops.connectors.sql.databases import connect
+from pca_ops.connectors.sql.dialect import Dialect
+from pca_ops.connectors.sql.driver import Login
 from pca_ops.control import Control
-from pca_ops.errors import DataError, OptionError
+from pca_ops.errors import OptionError
 from pca_ops.spec.locations import DatabaseLocation, PathLocation
 
 
@@ -27,7 +27,7 @@ class Connections:
             raise _needs_airflow(location.conn_id, "'storage_options'")
         return open_filesystem(location)
 
-    def session(self, location: DatabaseLocation, must_exist: bool = False) -> Session:
+    def session(self, location: DatabaseLocation, must_exist: bool = False) -> Dialect:
         """A new connection. `must_exist` stops SQLite from creating an empty database at a mistyped path."""
         import sqlalchemy as sa
 
@@ -39,26 +39,7 @@ class Connections:
             raise OptionError("Cannot read the database URL. Write dialect://user:password@host/database.") from None
         if "@" in (url.host or ""):
             raise OptionError("The database URL's password holds an @. Write it as %40.")
-        if url.get_backend_name() in ("postgresql", "postgres"):
-            from pca_ops.connectors.sql.postgres import PostgresSession, conninfo
-
-            login = {"user": url.username, "password": url.password}
-            settings = {"host": url.host, "port": url.port, "dbname": url.database, **login, **url.query}
-            return PostgresSession(conninfo(settings), str(location), self.control)
-
-        from pca_ops.connectors.sql.generic import GenericSession
-
-        if url.get_backend_name() == "sqlite":
-            self.check_sqlite_file(url.database or "", must_exist)
-        return GenericSession(url, str(location), self.control)
-
-    def check_sqlite_file(self, path: str, must_exist: bool) -> None:
-        path = path.removeprefix("file:").partition("?")[0]
-        if path in ("", ":memory:"):
-            raise OptionError("An in-memory SQLite database ends with its connection. Give a file's path.")
-        if not os.path.exists(path if must_exist else os.path.dirname(os.path.abspath(path))):
-            what = "The SQLite database" if must_exist else "The folder of the SQLite database"
-            raise DataError(f"{what} {os.path.abspath(path)} does not exist. An absolute path is sqlite:////path.")
+        return connect(url.get_backend_name(), Login(url, str(location), self.control, must_exist))
 
     def spark_remote(self, conn_id: str) -> str:
         """The sc:// URL of a Spark Connect connection."""

@@ -8,8 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from pca_ops.connectors.sql.session import Session, Where
-from pca_ops.connectors.sql.sink import Connect
+from pca_ops.connectors.sql.databases import Connect, writable
+from pca_ops.connectors.sql.statement import Sql
+from pca_ops.connectors.sql.table import Table
 from pca_ops.connectors.sql.text import TableName
 from pca_ops.data.arrays import repeated
 from pca_ops.data.output import VERSION_COLUMN
@@ -22,6 +23,8 @@ _PART_BYTES = 1_000_000  # MySQL limits the size of a statement.
 
 
 class DatabaseShelf:
+    """A model's files as rows of one table, and its variances and loadings as rows of two more."""
+
     def __init__(self, connect: Connect, location: StoreLocation) -> None:
         self._connect, self._location, self._model = connect, location, str(location.name)
 
@@ -29,55 +32,54 @@ class DatabaseShelf:
         return str(self._location)
 
     def names(self, folder: str) -> list[str]:
-        paths = self._select("path", _FILES, {"part": 0})
+        paths = self._select(["path"], _FILES, {"part": 0})
         return [path.removeprefix(f"{folder}/") for (path,) in paths if path.startswith(f"{folder}/")]
 
     def get(self, key: str) -> bytes:
-        if not (parts := self._select("part, content", _FILES, {"path": key})):
+        if not (parts := self._select(["part", "content"], _FILES, {"path": key})):
             raise FileNotFoundError(key)
         return b"".join(content for _, content in sorted(parts))
 
     def put(self, key: str, content: bytes, overwrite: bool) -> bool:
         starts = range(0, max(len(content), 1), _PART_BYTES)
         parts = ([[self._model], [key], [n], [content[at : at + _PART_BYTES]]] for n, at in enumerate(starts))
-        with self._changing(_FILES, _FILE_SCHEMA, {"path": key}) as (session, where):
-            if not overwrite and session.fetch(f"SELECT part FROM {_FILES} WHERE {where.sql}", where.parameters):
+        with self._changing(_FILES, _FILE_SCHEMA, {"path": key}) as (table, where):
+            if not overwrite and table.has_rows(where):
                 return False
-            session.execute(f"DELETE FROM {_FILES} WHERE {where.sql}", where.parameters)
-            session.insert(_FILES, _FILE_SCHEMA, (pa.record_batch(part, schema=_FILE_SCHEMA) for part in parts), where)
+            table.replace(where, _FILE_SCHEMA, (pa.record_batch(part, schema=_FILE_SCHEMA) for part in parts))
         return True
 
     def delete(self, key: str) -> None:
-        with self._changing(_FILES, _FILE_SCHEMA, {"path": key}) as (session, where):
-            session.execute(f"DELETE FROM {_FILES} WHERE {where.sql}", where.parameters)
+        with self._changing(_FILES, _FILE_SCHEMA, {"path": key}) as (table, where):
+            table.delete(where)
 
     def has_table(self, kind: str, version: int) -> bool:
-        return bool(self._select("component", _table(kind), {VERSION_COLUMN: version}, limit=1))
+        return bool(self._select(["component"], _table(kind), {VERSION_COLUMN: version}, limit=1))
 
     def put_table(self, kind: str, version: int, rows: pa.RecordBatch) -> None:
-        table, rows = _table(kind), rows.add_column(0, "model", repeated(self._model, rows.num_rows))
-        with self._changing(table, rows.schema, {VERSION_COLUMN: version}) as (session, where):
-            session.execute(f"DELETE FROM {table} WHERE {where.sql}", where.parameters)
-            session.insert(table, rows.schema, [rows], where)
+        rows = rows.add_column(0, "model", repeated(self._model, rows.num_rows))
+        with self._changing(_table(kind), rows.schema, {VERSION_COLUMN: version}) as (table, where):
+            table.replace(where, rows.schema, [rows])
 
     def table_location(self, kind: str, version: int) -> PublicLocation:
         sql = f"SELECT * FROM {_table(kind)} WHERE model = :model AND {VERSION_COLUMN} = :version"
         return self._location.public(name=None, sql=sql, parameters={"model": self._model, "version": version})
 
-    def _select(self, what: str, table: TableName, values: dict[str, Any], limit: int | None = None) -> list[Any]:
-        with closing(self._connect()) as session:
-            if not (columns := session.columns(table)):
+    def _select(self, what: list[str], name: TableName, values: dict[str, Any], limit: int | None = None) -> list[Any]:
+        with closing(writable(self._connect())) as dialect:
+            table = Table(dialect, name)
+            if not table.columns:
                 return []
-            where = Where.matching(session, columns, {"model": self._model, **values})
-            return session.fetch(f"SELECT {what} FROM {table} WHERE {where.sql}", where.parameters, limit)
+            return table.values(what, table.matching({"model": self._model, **values}), limit)
 
     @contextmanager
-    def _changing(self, table: TableName, schema: pa.Schema, values: dict[str, Any]) -> Iterator[tuple[Session, Where]]:
+    def _changing(self, name: TableName, schema: pa.Schema, values: dict[str, Any]) -> Iterator[tuple[Table, Sql]]:
+        """A transaction on a table, which is created if need be, and the condition for this model's rows in it."""
         scope = {"model": self._model, **values}
-        with closing(self._connect()) as session, session.transaction(table):
-            if not session.columns(table):
-                session.create(table, schema, list(scope))
-            yield session, Where.matching(session, session.columns(table) or {}, scope)
+        with closing(writable(self._connect())) as dialect, dialect.transaction(name):
+            table = Table(dialect, name)
+            table.create(schema, indexed=scope)
+            yield table, table.matching(scope)
 
 
 def _table(kind: str) -> TableName:

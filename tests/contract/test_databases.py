@@ -147,7 +147,7 @@ def test_every_one_of_many_partition_columns_is_required(job, database):
 
 def test_a_column_type_that_would_change_values(job, database):
     database.sql("CREATE TABLE scores (id bigint, pc_1 bigint, pc_2 bigint, model_version bigint)")
-    with pytest.raises(TargetError, match=r"'pc_1' is .*, not a float"):
+    with pytest.raises(TargetError, match=r"'pc_1' is .*, and this run's is double"):
         pca_ops.run(**job)
     database.sql("CREATE TABLE coded (code bigint, pc_1 double precision, pc_2 double precision, model_version int)")
     database.write("features", features().assign(code="007"))
@@ -201,7 +201,7 @@ def test_sqlites_own_quotes_booleans_and_integers(job, database, tmp_path):
 
 
 def test_a_retry_completes_a_version_in_the_database_that_it_reads(job, database, monkeypatch):
-    monkeypatch.setattr("pca_ops.connectors.sql.generic._LOCK_SECONDS", 2)
+    monkeypatch.setattr("pca_ops.connectors.sql.sqlite.LOCK_SECONDS", 2)
     database.write("features", features(50_000))
     job |= {"model": database.store("model"), "memory": "16MB"}
     pca_ops.run(**job, mode="fit")

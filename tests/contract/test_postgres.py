@@ -191,11 +191,11 @@ def test_a_role_that_may_only_read_and_replace_rows(job, postgres):
 def test_a_role_that_may_not_index_still_replaces_its_partition(job, postgres, caplog):
     pca_ops.run(**job, partition={"ds": "one"})
     ((index,),) = postgres.sql("SELECT indexname FROM pg_indexes WHERE tablename = 'scores'")
-    postgres.sql(f"DROP INDEX {index}")
+    postgres.sql(f"DROP INDEX {index}", "DROP TABLE scores_pca_runs")
     url = reader(postgres, "SELECT, INSERT, DELETE ON scores, scores_variance, scores_loadings")
     pca_ops.run(**{**job, "target": {"url": url, "table": "scores"}}, partition={"ds": "two"})
     assert len(postgres.read("scores")) == 400
-    assert "Have its owner index 'ds', under a name that starts with pca_partition_" in caplog.text
+    assert "Could not index 'ds' in table scores" in caplog.text
 
 
 def test_a_role_with_no_temporary_tables_writes_a_varchar_key(job, postgres):

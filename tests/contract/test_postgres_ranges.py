@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 import pca_ops
 from pca_ops import DataError
-from pca_ops.connectors.sql.postgres import PostgresSession
+from pca_ops.connectors.sql.postgres.driver import PostgresDriver
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
 
 ROWS = features(60_000)
@@ -20,8 +20,8 @@ def job(job, postgres):
 @pytest.fixture
 def readers(monkeypatch):
     """The connections that have read rows."""
-    batches, seen = PostgresSession.batches, set()
-    monkeypatch.setattr(PostgresSession, "batches", lambda session, sql: seen.add(session) or batches(session, sql))
+    batches, seen = PostgresDriver.batches, set()
+    monkeypatch.setattr(PostgresDriver, "batches", lambda driver, *query: seen.add(driver) or batches(driver, *query))
     return seen
 
 
@@ -33,13 +33,13 @@ def assert_every_row_once(job):
 
 
 def test_the_connections_see_one_snapshot_in_the_tables_order(job, postgres, monkeypatch, readers):
-    another = PostgresSession.another
+    another = PostgresDriver.another
 
-    def after_a_change(session):
+    def after_a_change(driver):
         postgres.sql("UPDATE features SET f_0 = 0 WHERE id % 3 = 0", "DELETE FROM features WHERE id % 7 = 0")
-        return another(session)
+        return another(driver)
 
-    monkeypatch.setattr(PostgresSession, "another", after_a_change)
+    monkeypatch.setattr(PostgresDriver, "another", after_a_change)
     assert_every_row_once(job)
     assert len(readers) == 4
 

@@ -14,7 +14,7 @@ _context.set_forkserver_preload(
     [
         "pca_ops.api.functions",
         "pca_ops.connectors.sql.postgres",
-        "pca_ops.connectors.sql.generic",
+        "pca_ops.connectors.sql.mysql",
         "pandas",
         "pymysql",
         "s3fs",

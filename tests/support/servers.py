@@ -113,7 +113,8 @@ def mariadb_server(*settings):
         common = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=16M", *settings]
         subprocess.run(["mariadb-install-db", *common, "--skip-test-db"], check=True, capture_output=True, **as_user)
         quoted = PASSWORD.replace("'", "''")
-        (folder / "init.sql").write_text(f"GRANT ALL ON *.* TO pca@'127.0.0.1' IDENTIFIED BY '{quoted}';\n")
+        grant = f"GRANT ALL ON *.* TO pca@'127.0.0.1' IDENTIFIED BY '{quoted}' WITH GRANT OPTION;\n"
+        (folder / "init.sql").write_text(grant)
         command = [program, *common, "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
         command += [f"--init-file={folder}/init.sql", "--character-set-server=utf8mb4", "--skip-name-resolve"]
 
@@ -121,7 +122,8 @@ def mariadb_server(*settings):
             pymysql.connect(host="127.0.0.1", port=port, user="pca", password=PASSWORD).close()
             return True
 
-        with running([*command, "--innodb-flush-log-at-trx-commit=0"], ready, folder / "log", **as_user):
+        command.append("--innodb-flush-log-at-trx-commit=0")
+        with running(command, ready, folder / "log", signal.SIGKILL, **as_user):
             yield sa.URL.create("mysql+pymysql", "pca", PASSWORD, "127.0.0.1", port)
 
 

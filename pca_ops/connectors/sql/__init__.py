@@ -1,1 +1,1 @@
-"""Tables and queries: PostgreSQL through ADBC, every other database through SQLAlchemy."""
+"""Tables and queries. A database is a driver, which moves Arrow, and a dialect, which holds its differences."""

@@ -8,7 +8,8 @@ from contextlib import closing
 import pyarrow as pa
 
 from pca_ops.connectors.source import Chunk
-from pca_ops.connectors.sql.session import Query, Session
+from pca_ops.connectors.sql.dialect import Address, Dialect, Query
+from pca_ops.connectors.sql.statement import Sql
 from pca_ops.connectors.sql.text import TableName
 from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
@@ -18,34 +19,42 @@ from pca_ops.spec.locations import QueryLocation, TableLocation
 
 
 class SqlSource:
+    """The rows of one statement, over a connection that is the caller's to close."""
+
     row_count: int | None = None
 
-    def __init__(self, session: Session, location: TableLocation | QueryLocation) -> None:
-        if isinstance(location, QueryLocation) and location.sql.endswith(".sql"):
-            raise OptionError(f"Only the Airflow operator loads a file such as {location.sql}. Give the query's text.")
-        self._session, self._name = session, str(location)
-        if isinstance(location, QueryLocation):
-            self._query = Query(None, location.sql, location.parameters)
-        else:
-            table = TableName.parse(location.table)
-            self._query = Query(table, f"SELECT * FROM {session.quote(table)}", {})
-        self.schema = session.describe(self._query)
+    def __init__(self, dialect: Dialect, location: TableLocation | QueryLocation) -> None:
+        self._dialect, self._name = dialect, str(location)
+        self._query = _query(dialect, location)
+        self.schema = dialect.describe(self._query)
 
     def __str__(self) -> str:
         return self._name
 
-    def tables_read(self) -> set[tuple[object, ...]]:
-        return self._session.tables_read(self._query)
+    def tables_read(self) -> list[Address]:
+        """The tables behind the rows. Ask before reading them."""
+        return self._dialect.tables_read(self._query)
 
     def key_schema(self, selection: Selection) -> pa.Schema | None:
-        return self._session.key_schema(selection.keys)
+        return self._dialect.key_schema(selection)
 
     def cheap_to_reread(self, selection: Selection, budget: Budget) -> bool:
         return False
 
     def chunks(self, selection: Selection, budget: Budget, spool: Spool | None) -> Generator[Chunk]:
-        with closing(self._session.read(self._query, selection, budget)) as batches:
+        with closing(self._dialect.read(self._query, selection, budget)) as batches:
             yield from (Chunk.of(batch) for batch in batches if batch.num_rows)
 
     def verify(self) -> None:
         """A read sees one snapshot."""
+
+
+def _query(dialect: Dialect, location: TableLocation | QueryLocation) -> Query:
+    if isinstance(location, TableLocation):
+        table = TableName.parse(location.table)
+        return Query(Sql(f"SELECT * FROM {dialect.quote_table(table)}"), table)
+    if location.sql.endswith(".sql"):
+        raise OptionError(f"Only the Airflow operator loads a file such as {location.sql}. Give the query's text.")
+    from pca_ops.connectors.sql.parsing import parse_query  # A job on tables has no need of sqlglot.
+
+    return parse_query(location.sql, location.parameters, dialect.syntax)

@@ -1,18 +1,13 @@
-"""Reading users' SQL and table names, just far enough to find parameters and identifiers."""
+"""Table names as users write them."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
-from pca_ops.errors import OptionError, suggestion
+from pca_ops.errors import OptionError
 
-_COMMENT = r"--[^\n]*|/\*.*?\*/"
-_STANDARD = r"\b[eE]'(?:[^'\\]|\\.|'')*'|'[^']*'|\"[^\"]*\"|`[^`]*`|\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$"
-_MYSQL = r"'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"|`[^`]*`"
-_NAME_PART = r'"((?:[^"]|"")+)"|`([^`]+)`|([^."`]+)'
+_QUOTES = frozenset('"`')
 
 
 @dataclass(frozen=True)
@@ -24,59 +19,54 @@ class TableName:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        if not re.fullmatch(rf"(?:(?:{_NAME_PART})\.)?(?:{_NAME_PART})", text):
+        """Read `name` or `schema.name`."""
+        parts = name_parts(text)
+        if len(parts) not in (1, 2) or not all(parts):
             raise OptionError(f'Cannot read the table name {text!r}. Write name, schema.name or schema."a.name".')
-        *schema, name = [
-            quoted.replace('""', '"') or ticked or bare for quoted, ticked, bare in re.findall(_NAME_PART, text)
-        ]
-        return cls(schema[0] if schema else None, name)
+        return cls(parts[0], parts[1]) if len(parts) == 2 else cls(None, parts[0])
+
+    @property
+    def parts(self) -> list[str]:
+        """The schema, if one is given, and the name."""
+        return [self.schema, self.name] if self.schema else [self.name]
 
     def with_suffix(self, suffix: str) -> TableName:
+        """The name of a table that goes with this one."""
         return TableName(self.schema, f"{self.name}_{suffix}")
 
     def __str__(self) -> str:
-        parts = filter(None, (self.schema, self.name))
-        return ".".join(double_quoted(part) if re.search('[."`]', part) else part for part in parts)
+        return ".".join(double_quoted(part) if set(part) & {".", *_QUOTES} else part for part in self.parts)
+
+
+def name_parts(text: str) -> list[str]:
+    """The parts of a dotted name. Where it cannot be read, there are none, or one is empty."""
+    return text.split(".") if _QUOTES.isdisjoint(text) else _quoted_parts(text)
 
 
 def double_quoted(name: str) -> str:
+    """A name in standard SQL's quotes."""
     return '"' + name.replace('"', '""') + '"'
 
 
-def rewrite(
-    sql: str,
-    parameters: Mapping[str, Any],
-    bind: Callable[[str, bool], str],
-    plain: Callable[[str], str] = str,
-    mysql: bool = False,
-) -> str:
-    """One statement without its closing semicolon, with `bind(name, follows IN)` in place of each `:name`.
+def _quoted_parts(text: str) -> list[str]:
+    """The parts of a name of which some are quoted, or none if its quotes are misplaced."""
+    from sqlglot import TokenError, Tokenizer, TokenType
 
-    Quoted text and comments are left alone; `plain` gets everything that is not a parameter.
-    """
-    comment, quoted = (rf"{_COMMENT}|#[^\n]*", _MYSQL) if mysql else (_COMMENT, _STANDARD)
-    tokens = rf"(?P<blank>{comment}|\s+)|{quoted}|::|(?P<in>\bin\s*)?(?<![\w:]):(?P<name>[^\W\d]\w*)|\w+|."
-    pieces, ended = [], False
-    for token in re.finditer(tokens, sql, re.DOTALL | re.IGNORECASE):
-        name = token["name"]
-        if token[0] == ";" or (ended and token["blank"]):
-            ended = True
-        elif ended:
-            raise OptionError("Option 'sql' holds more than one statement. Give a single query.")
-        elif not name:
-            pieces.append(plain(token[0]))
-        elif name in parameters:
-            pieces.append((token["in"] or "") + " " + bind(name, bool(token["in"])) + " ")
-        else:
-            raise OptionError(f"The query uses :{name}, which 'parameters' lacks.{suggestion(name, parameters)}")
-    return "".join(pieces) + "\n"  # The line break ends a trailing comment.
+    class NameTokenizer(Tokenizer):
+        """Outside its quotes a name may hold anything, so nothing there starts a string or a comment."""
 
+        IDENTIFIERS = ['"', "`"]  # noqa: RUF012
+        QUOTES = COMMENTS = []  # noqa: RUF012
 
-def names_read(sql: str) -> set[TableName]:
-    """The names that stand where a table can: after FROM, JOIN or a comma. In lower case."""
-    code = re.sub(rf"{_COMMENT}|'[^']*'", " ", sql, flags=re.DOTALL).lower()
-    code = re.sub(r"\[([^\]]+)]", lambda found: double_quoted(found[1]), code)  # SQLite's and SQL Server's quotes
-    part = r'(?:"(?:[^"]|"")+"|`[^`]+`|\w+)'
-    after_from = re.split(r"\bfrom\b", code, maxsplit=1)[-1]
-    found = re.findall(rf"(?:\bfrom\b|\bjoin\b|,)[\s(]*({part}(?:\.{part})?)", f"from {after_from}")
-    return {TableName.parse(name) for name in found}
+    try:
+        quoted = [token for token in NameTokenizer().tokenize(text) if token.token_type == TokenType.IDENTIFIER]
+    except TokenError:
+        return []
+    parts, position = [], 0
+    for token in quoted:
+        *bare, touching = text[position : token.start].split(".")
+        if touching or text[token.end + 1 : token.end + 2] not in ("", "."):
+            return []
+        parts += [*bare, token.text]
+        position = token.end + 2
+    return parts + text[position:].split(".") if position <= len(text) else parts

@@ -1,21 +1,19 @@
-"""PostgreSQL's types and Arrow's, and values as SQL literals."""
+"""PostgreSQL's types and Arrow's."""
 
 from __future__ import annotations
 
-import json
-import math
 import re
 from dataclasses import dataclass
-from decimal import Decimal
-from numbers import Real
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.connectors.sql.session import Column
+from pca_ops.connectors.sql.dialect import Column, is_binary, refuse_nested_key
 from pca_ops.data.arrays import from_rows, is_list, plain_type, to_vector
 from pca_ops.data.keys import cast_exactly
-from pca_ops.errors import DataError, OptionError
+from pca_ops.errors import DataError
+from pca_ops.spec.partition import TimeType
 
 DECLARED = b"postgres_type"  # In a field's metadata: the type to create its column with.
 _ARROW = {
@@ -40,9 +38,12 @@ _ARRAY_HEADER = 20  # bytes before the first element, in a one-dimensional array
 
 @dataclass(frozen=True)
 class PostgresType:
+    """The type of a column of a table or a query."""
+
     declared: str  # as in CREATE TABLE, such as numeric(10,2)
     name: str  # as in pg_type, such as numeric; an array's starts with _
     built_in: bool
+    is_filled: bool = False  # whether the column has a default, or is generated
 
     @property
     def is_array(self) -> bool:
@@ -59,13 +60,23 @@ class PostgresType:
 
     @property
     def column(self) -> Column:
-        time_type = self.name if self.name in ("date", "timestamp", "timestamptz") else None
-        return Column(self.declared, self.is_text, self.is_text, self.holds_scores, time_type)
+        time_type = next((kind for kind in get_args(TimeType) if kind == self.name), None)
+        return Column(
+            self.declared,
+            is_text=self.is_text,
+            is_integer=self.name in ("int2", "int4", "int8"),
+            keeps_spelling=self.is_text,
+            holds_scores=self.holds_scores,
+            time_type=time_type,
+            is_filled=self.is_filled,
+        )
 
     def takes_unchanged(self, field: pa.Field) -> bool:
         """Whether the driver's bytes for the field are of this type, with no limit that could round or pad them."""
         sent = wire_name(wire_type(field))
-        same = (sent, self.name) == ("text", "varchar") or self.name == re.sub(r"(.*)\[]", r"_\1", sent)
+        if sent.endswith("[]"):
+            sent = "_" + sent.removesuffix("[]")
+        same = self.name == sent or (sent, self.name) == ("text", "varchar")
         return same and ("(" not in self.declared or self.declared == declared_type(field))
 
     def feature_type(self) -> pa.DataType:
@@ -77,11 +88,13 @@ class PostgresType:
     def key_field(self, name: str) -> pa.Field:
         """How the column reads as a key. What Arrow has no exact type for travels as text."""
         digits = self._digits()
-        exact = digits and not self.is_array and 0 <= digits[1] <= digits[0] <= 38
-        kind = pa.decimal128(*digits) if digits and exact else _ARROW.get(self.name, pa.string())
+        kind = _ARROW.get(self.name, pa.string())
+        if digits and not self.is_array and 0 <= digits[1] <= digits[0] <= 38:
+            kind = pa.decimal128(*digits)
         return pa.field(name, kind, metadata={DECLARED: self.declared} if self.built_in else None)
 
     def as_key(self, column: str) -> str:
+        """An expression that gives the column as `key_field` says."""
         return column if self.name in _ARROW else f"{column}::text"
 
     def as_float(self, column: str, target: str) -> str:
@@ -97,7 +110,9 @@ class PostgresType:
 
 
 def as_read(column: pa.Array, field: pa.Field) -> pa.Array:
-    """A key as the driver gave it. Both infinite times come from it as dates long before the earliest."""
+    """A column as the driver gave it. Both infinite times come from it as dates long before the earliest."""
+    if is_list(field.type):
+        return _unpack(column, field.type.value_type, field.name)
     if pa.types.is_date(field.type) or pa.types.is_timestamp(field.type):
         is_date = pa.types.is_date(field.type)
         counts = to_vector(column.view(pa.int32() if is_date else pa.int64()), pa.float64())
@@ -109,7 +124,7 @@ def as_read(column: pa.Array, field: pa.Field) -> pa.Array:
     return cast_exactly(column, field)
 
 
-def unpack(sent: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
+def _unpack(sent: pa.Array, kind: pa.DataType, name: str) -> pa.Array:
     """Lists from what `array_send` gave. NumPy does this many times faster than the driver reads numbers."""
     present = sent.drop_null()
     if not len(present):
@@ -136,52 +151,29 @@ def wire_type(field: pa.Field) -> pa.DataType:
     if kind in _NAMES and field.type != pa.uuid():
         return kind
     if pa.types.is_timestamp(kind):
-        return pa.timestamp("us", kind.tz and "UTC")
+        return pa.timestamp("us", "UTC" if kind.tz else None)
     if pa.types.is_integer(kind) and kind != pa.uint64():
         return pa.int64() if kind == pa.uint32() else pa.int32()
-    if pa.types.is_nested(kind) or pa.types.is_duration(kind):
-        raise OptionError(f"Column {field.name!r} is {kind}, which cannot be a table's key. Use a Parquet target.")
-    binary = pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind) or pa.types.is_fixed_size_binary(kind)
-    if binary and field.type != pa.uuid():
+    refuse_nested_key(field, kind)
+    if is_binary(kind) and field.type != pa.uuid():
         return pa.binary()
-    return pa.float32() if kind == pa.float16() else pa.time64("us") if pa.types.is_time(kind) else pa.string()
+    if pa.types.is_time(kind):
+        return pa.time64("us")
+    return {pa.float16(): pa.float32(), pa.date64(): pa.date32()}.get(kind, pa.string())
 
 
 def wire_name(kind: pa.DataType) -> str:
+    """PostgreSQL's name for a type that the driver sends."""
     return f"{_NAMES[kind.value_type]}[]" if is_list(kind) else _NAMES[kind]
 
 
 def declared_type(field: pa.Field) -> str:
+    """The type of a new column: the source's own, where the field came from PostgreSQL."""
     kind = plain_type(field.type)
     declared = (field.metadata or {}).get(DECLARED, b"").decode()
+    # Metadata can also come from a file, so it goes into SQL only if it is no more than a type.
     if re.fullmatch(r"[a-z ]+(\(\d+(,-?\d+)?\))?[a-z ]*(\[\])?", declared):
         return str(declared)
     if pa.types.is_decimal(kind):
         return f"numeric({kind.precision},{kind.scale})"
     return {pa.uuid(): "uuid", pa.uint64(): "numeric(20,0)"}.get(field.type) or wire_name(wire_type(field))
-
-
-def literal(value: object, follows_in: bool = False) -> str:
-    """A quoted value. Text is left untyped, so that it compares with a date or a uuid as it does in psql.
-
-    The driver stops streaming when a statement has bound parameters, and binds text as text only.
-    """
-    if value is None or isinstance(value, bool):
-        return "NULL" if value is None else str(value).upper()
-    if isinstance(value, Real | Decimal) and math.isfinite(value):
-        return f"({value})"
-    if isinstance(value, list | tuple):
-        if follows_in:
-            return f"({', '.join(map(literal, value))})" if value else "(SELECT NULL WHERE false)"
-        quoted = ("NULL" if item is None else '"' + re.sub(r'(["\\])', r"\\\1", str(item)) + '"' for item in value)
-        value = "{" + ",".join(quoted) + "}"
-    text = (
-        f"\\x{value.hex()}"
-        if isinstance(value, bytes)
-        else json.dumps(value)
-        if isinstance(value, dict)
-        else str(value)
-    )
-    if "\0" in text:
-        raise OptionError("A value holds a NUL character, which PostgreSQL's text cannot.")
-    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"

@@ -1,0 +1,118 @@
+"""A driver's Python values to Arrow, and back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pca_ops.connectors.sql.dialect import as_texts
+from pca_ops.data.arrays import is_list, plain_type
+from pca_ops.data.keys import cast_exactly
+from pca_ops.data.selection import not_numeric
+from pca_ops.errors import DataError
+
+LISTS = pa.list_(pa.float64())
+
+
+def number_column(values: Sequence[Any], name: str, where: str) -> pa.Array:
+    """A feature or a weight. A driver's types can change from row to row, so every value counts."""
+    if {str, bytes} & set(map(type, values)):
+        text = next(value for value in values if isinstance(value, str | bytes))
+        raise not_numeric({name: f"it holds the text {text!r:.40}"}, where)
+    try:
+        return pa.array(np.array(values, dtype=float))
+    except (TypeError, ValueError):
+        raise not_numeric({name: f"it holds {type(next(filter(None, values))).__name__} values"}, where) from None
+
+
+def list_column(values: Sequence[Any], name: str, where: str) -> pa.Array:
+    """A feature whose values are lists of numbers in JSON."""
+    try:
+        return pa.array([None if value is None else json.loads(value, parse_int=float) for value in values], LISTS)
+    except (TypeError, ValueError, RecursionError):
+        raise not_numeric({name: "only some of its values are JSON lists of numbers"}, where) from None
+
+
+def key_column(values: Sequence[Any], name: str, where: str, if_all_null: pa.DataType) -> pa.Array:
+    """A key, in the type that its values have."""
+    kinds = set(map(type, values)) - {type(None)}
+    if not kinds:
+        return pa.nulls(len(values), if_all_null)
+    try:
+        if len(kinds) > 1 and kinds != {int, float}:  # Arrow would turn text into bytes, or a time into its date.
+            raise TypeError(" and ".join(sorted(kind.__name__ for kind in kinds)))
+        try:
+            column = pa.array(values)
+        except OverflowError:
+            column = pa.array(values, pa.uint64())
+    except (pa.ArrowException, OverflowError, TypeError) as error:
+        raise DataError(f"Column {name!r} of {where} mixes types ({error}). Cast it to one in the query.") from None
+    if pa.types.is_decimal128(column.type):  # A precision taken from the values would differ from day to day.
+        return column.cast(pa.decimal128(38, column.type.scale))
+    return column
+
+
+def as_dates(column: pa.Array) -> pa.Array:
+    """A DATE column of a database that stores dates as text. One that holds anything else stays as it is."""
+    if column.type == pa.string():
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.date32())
+    return column
+
+
+def type_in_text(value: object) -> pa.DataType | None:
+    """The type that a text stands for in a database that lacks it: a list of numbers, or a date."""
+    if not isinstance(value, str):
+        return None
+    with suppress(ValueError, RecursionError):
+        items = json.loads(value)
+        if isinstance(items, list) and {int, float} & set(map(type, items)):
+            return LISTS
+    with suppress(ValueError):
+        if date.fromisoformat(value).isoformat() == value:
+            return pa.date32()
+    return None
+
+
+def python_values(column: pa.Array, field: pa.Field) -> list[Any]:
+    """A column as drivers take it, with a list as JSON and a UUID as text."""
+    kind = plain_type(field.type)
+    if pa.types.is_timestamp(kind):
+        column = cast_exactly(column, field.with_type(pa.timestamp("us", kind.tz)))
+    if pa.types.is_time(kind):
+        column = cast_exactly(column, field.with_type(pa.time64("us")))
+    if (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)) and not column.null_count:
+        return list(column.to_numpy().tolist())
+    values: list[Any] = column.to_pylist()
+    if is_list(kind):
+        return [None if value is None else json.dumps(value) for value in values]
+    return as_texts(values) if field.type == pa.uuid() else values
+
+
+class Checksum:
+    """Of a column, in any order. A date that went in as text may come back as a date, and 1 as 1.0."""
+
+    def __init__(self) -> None:
+        self._by_value = self._by_text = 0
+
+    def add(self, values: Iterable[Any]) -> None:
+        """Take in more of the column's values."""
+        for value in map(_comparable, values):
+            self._by_value += hash((value,))
+            self._by_text += hash(str(value))
+
+    def matches(self, other: Checksum) -> bool:
+        """Whether the two columns hold the same values, or the same texts."""
+        return self._by_value == other._by_value or self._by_text == other._by_text
+
+
+def _comparable(value: object) -> object:
+    if isinstance(value, timedelta) and value.days == 0:  # MySQL's drivers give a time of day as a duration.
+        return (datetime.min + value).time()
+    return bytes(value) if isinstance(value, bytearray | memoryview) else value

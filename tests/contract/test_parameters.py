@@ -1,0 +1,69 @@
+"""A query's text and parameters mean the same on every database."""
+
+import pandas as pd
+import pytest
+
+import pca_ops
+from pca_ops import OptionError
+from tests.support.oracles import features
+
+EVERY_ID = list(range(40))
+
+
+@pytest.fixture
+def selected(job, database):
+    """The ids that a condition selects."""
+    database.write("features", features(40).assign(c=lambda frame: "c" + frame["id"].astype(str)))
+    pca_ops.run(**{**job, "source": database.location("features")})
+
+    def run(condition, prefix="", **parameters):
+        source = database.query(f"{prefix}select * from features where {condition}", **parameters)
+        result = pca_ops.run(**{**job, "source": source}, mode="transform")
+        return [] if result.skipped else sorted(pd.read_parquet(job["target"])["id"])
+
+    return run
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb"], indirect=True)
+def test_every_form_of_a_list(selected):
+    cases = [
+        ("id", [12, 25, 37], [12, 25, 37]),
+        ("id", "[12, 25, 37]", [12, 25, 37]),
+        ("id", "(12, 25)", [12, 25]),
+        ("id", 12, [12]),
+        ("id", "12", [12]),
+        ("id", [], []),
+        ("id", "[]", []),
+        ("c", ["c12", "c3"], [3, 12]),
+        ("c", "['c12', 'c3']", [3, 12]),
+        ("c", '["c12", "c3"]', [3, 12]),
+        ("c", "c12", [12]),
+        ("c", ["[c12]"], []),
+        ("c", [], []),
+    ]
+    for column, value, ids in cases:
+        assert selected(f"{column} in :v", v=value) == selected(f"{column} IN ( :v )", v=value) == ids, value
+        others = sorted(set(EVERY_ID) - set(ids))
+        assert selected(f"{column} not in :v", v=value) == selected(f"{column} NOT IN(:v)", v=value) == others, value
+
+
+def test_lists_in_other_places(selected):
+    assert selected("id in (:a, :b, 5)", a=1, b=2) == [1, 2, 5]
+    assert selected("id in ((:v)) and not id + 1 in /* :none */ :w", v=[1, 2, 3], w=[3]) == [1, 3]
+    assert selected("(id, c) in :pairs", pairs=[[1, "c1"], [2, "c3"]]) == [1]
+    assert selected("id in (select id from features where id in (:v))", v="[4]") == [4]
+    assert selected("c = :text or id = 0", text="[1, 2]") == [0]
+
+
+def test_a_list_that_cannot_be_bound_is_refused(selected):
+    with pytest.raises(OptionError, match="must be all that IN holds"):
+        selected("c not in ('c1', :v)", v=["c2", "c3"])
+    with pytest.raises(OptionError, match="looks like a list"):
+        selected("c in :v", v="[np.str_('c1')]")
+
+
+def test_the_text_stays_as_written(selected):
+    assert selected("id < 2", prefix="\ufeff") == [0, 1]
+    assert selected("id < :limit and c <> ':limit;' order by id", limit=2) == [0, 1]
+    with pytest.raises(OptionError, match="does not end"):
+        selected("c = 'c1")
