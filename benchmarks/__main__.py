@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import in_process
-from benchmarks.running import compile_ahead, run_once
+from benchmarks.running import prepare_contenders, run_once
 from benchmarks.workloads import WORKLOADS, Workload
 
 SLOW_SECONDS = 9  # A peer that takes longer runs once.
@@ -65,7 +65,7 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.data.mkdir(parents=True, exist_ok=True)
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AIRFLOW_HOME": str(arguments.data / "airflow")}
-    compile_ahead()
+    prepare_contenders()
 
     print(HEADER)
     for name in arguments.names or [*WORKLOADS, *OTHERS]:

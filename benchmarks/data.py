@@ -21,9 +21,21 @@ def matrix(rows: int, width: int, dtype: str = "float64", seed: int = 0, factors
     return columns.T
 
 
+def sparse_lists(rows: int, width: int, first: int) -> pa.Table:
+    """Lists with one value that is not zero. Their file is a hundredth of their size in memory."""
+    values = np.zeros((rows, width))
+    values[np.arange(rows), np.random.default_rng(first).geometric(0.05, rows) % width] = 1
+    lists = pa.ListArray.from_arrays(np.arange(rows + 1) * width, values.ravel())
+    return pa.table({"id": np.arange(first, first + rows), "f_all": lists})
+
+
 def table(rows: int, width: int, first: int = 0, kind: str = "", **options: object) -> pa.Table:
+    if kind == "sparse lists":
+        return sparse_lists(rows, width, first)
     values, ids = matrix(rows, width, seed=first, **options), np.arange(first, first + rows)
     columns = {"id": [f"customer-{number:012x}" for number in ids * 7919] if kind == "string keys" else ids}
+    if kind == "long keys":
+        columns["id"] = pa.array([f"{number:04}" * 1000 for number in range(100)], pa.large_string()).take(ids % 100)
     if kind == "list":
         return pa.table({**columns, "f_all": pa.ListArray.from_arrays(np.arange(rows + 1) * width, values.ravel())})
     if kind == "weights":

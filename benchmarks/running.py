@@ -12,9 +12,10 @@ from typing import Any
 import pyarrow.parquet as pq
 
 
-def compile_ahead() -> None:
-    """Give every contender warm bytecode, as an installed package has."""
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+def prepare_contenders() -> None:
+    """Give every contender all cores, and warm bytecode, as an installed package has."""
+    for name in ("PYTHONDONTWRITEBYTECODE", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS"):
+        os.environ.pop(name, None)
     subprocess.run([sys.executable, "-m", "compileall", "-q", "pca_ops", "benchmarks"], check=True)
 
 

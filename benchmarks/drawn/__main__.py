@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.drawn.shapes import Shape, draw
 from benchmarks.drawn.sources import write_source
-from benchmarks.running import compile_ahead, run_module, run_once
+from benchmarks.running import prepare_contenders, run_module, run_once
 
 Run = dict[str, Any]
 COLUMNS = {
@@ -126,7 +126,7 @@ def main() -> None:
     parser.add_argument("--size", type=float, default=1.0, help="a factor for the number of rows")
     parser.add_argument("--data", type=Path, help="keep the data in this folder; it takes about 13 GB for a seed")
     arguments = parser.parse_args()
-    compile_ahead()
+    prepare_contenders()
     if arguments.data:
         arguments.data.mkdir(parents=True, exist_ok=True)
 

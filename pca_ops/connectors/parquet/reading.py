@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 
 import pyarrow as pa
@@ -26,7 +27,16 @@ from pca_ops.data.spool import Spool
 
 _COLUMN_OVERHEAD = 50_000
 _OPEN_SHARE = 0.6  # of the budget, for the pages of the columns that are being read
-_BUSY_SHARE = 0.7  # Streams are decoded side by side where that keeps so much of the threads busy.
+_BUSY_SHARE = 0.7  # of the threads
+_FED_THREADS = 4  # One decoding thread seldom keeps more than this many busy.
+
+
+class Route(Enum):
+    """How a row group is decoded."""
+
+    WHOLE = auto()  # at once, with its neighbours, on any thread
+    PAGES = auto()  # a block at a time, from first to last
+    SLABS = auto()  # some of its columns at a time, into a spool
 
 
 @dataclass(frozen=True)
@@ -55,13 +65,16 @@ class Pass:
     ) -> Generator[Chunk | Stream]:
         """All rows of these groups, in order. `key_bytes` is what one row's keys take in each of them."""
         for route, run in groupby(self._planned(groups, footers, key_bytes), self._route):
-            if route == "whole":
+            if route is Route.WHOLE:
                 yield from self._joined(run)
-            elif route == "pages":
-                yield from self._streams(run)
-            else:
+            elif route is Route.SLABS:
                 for planned in run:
                     yield from self._by_slabs(planned, spool)
+            elif self.selection.list_columns:
+                yield from self._list_streams(run)
+            else:
+                for planned in run:
+                    yield from map(Chunk.of, self._read_pages(planned))
 
     def needs_slabs(self, group: Group, footer: Footer) -> bool:
         """Whether a row group has too many of the selected columns to open them all at once."""
@@ -78,11 +91,11 @@ class Pass:
             rows = self.budget.block_rows(selection.width, selection.float_type.byte_width, size)
             yield Planned(group, footer, file, size, rows)
 
-    def _route(self, planned: Planned) -> str:
+    def _route(self, planned: Planned) -> Route:
         if self.needs_slabs(planned.group, planned.footer):
-            return "slabs"
+            return Route.SLABS
         size = planned.group.rows * (self.selection.row_bytes + planned.key_bytes)
-        return "whole" if size <= self.budget.largest_block else "pages"
+        return Route.WHOLE if size <= self.budget.largest_block else Route.PAGES
 
     def _open_bytes(self, group: Group, footer: Footer) -> float:
         """What Arrow holds while it reads a group: for each column a dictionary or a compressed page, and a page."""
@@ -109,27 +122,24 @@ class Pass:
             filled += share
         yield Chunk(rows, partial(self._read_whole, members))
 
-    def _streams(self, run: Iterator[Planned]) -> Iterator[Chunk | Stream]:
-        """Large row groups: one to each thread where they are alike and fit, and otherwise one after the other."""
-        waiting: list[Planned] = []
-        for planned in run:
-            waiting.append(planned)
-            if len(waiting) < self.budget.threads:
-                continue
-            if self._fit_side_by_side(waiting):
-                for member in waiting:
-                    yield Stream(member.group.rows, member.key_bytes, partial(self._read_pages, member))
-                waiting = []
-            else:
-                yield from map(Chunk.of, self._read_pages(waiting.pop(0), alone=True))
-        for planned in waiting:
-            yield from map(Chunk.of, self._read_pages(planned, alone=True))
+    def _list_streams(self, run: Iterator[Planned]) -> Iterator[Chunk | Stream]:
+        """Large row groups of lists. Arrow decodes a column on one thread, so each thread gets a group if it can."""
+        while members := list(islice(run, self.budget.threads)):
+            side_by_side = self._fit_side_by_side(members)
+            for planned in members:
+                if side_by_side:
+                    yield Stream(planned.group.rows, planned.key_bytes, partial(self._read_pages, planned))
+                else:
+                    yield from map(Chunk.of, self._read_pages(planned))
 
     def _fit_side_by_side(self, members: list[Planned]) -> bool:
+        """Whether they fit, and keep more threads busy than one thread does that decodes for the others."""
         rows = [planned.group.rows for planned in members]
-        alike = sum(rows) >= _BUSY_SHARE * len(rows) * max(rows)
+        busy_threads = sum(rows) / max(rows)
+        if len(members) < 2 or busy_threads < min(_BUSY_SHARE * self.budget.threads, _FED_THREADS):
+            return False
         open_bytes = sum(self._open_bytes(planned.group, planned.footer) for planned in members)
-        return len(members) > 1 and alike and open_bytes <= _OPEN_SHARE * self.budget.memory
+        return open_bytes <= _OPEN_SHARE * self.budget.memory
 
     def _read_whole(self, members: list[Planned]) -> pa.RecordBatch:
         batches = []
@@ -158,17 +168,21 @@ class Pass:
         columns = {name: as_float(batch[name], kind) for name, kind in kinds.items()}
         return pa.record_batch(columns | {name: batch[name] for name in self.keys.names})
 
-    def _read_pages(self, planned: Planned, alone: bool = False) -> Generator[pa.RecordBatch]:
-        """A large group's blocks. If it is the only one being read, Arrow may decode its columns side by side."""
+    def _read_pages(self, planned: Planned) -> Generator[pa.RecordBatch]:
+        """A large group's blocks."""
         names, indexes = self.selection.columns, [planned.group.index]
         with planned.file.paged(indexes, names) as open_file:
             file = open_file()
             self._check_lists(file, planned.file, indexes)
-            # With a fast codec, one thread's decoding keeps one more busy.
-            enough = 1 if planned.footer.has_slow_codec else 2
-            threads = alone and self.budget.threads > enough
+            threads = self._splits_columns(planned.footer)
             for batch in self._batches(file, planned, names, planned.block_rows, threads):
                 yield self._in_common_types(batch)
+
+    def _splits_columns(self, footer: Footer) -> bool:
+        """Whether Arrow's own threads share the columns. With a fast codec, one decoding thread feeds a second."""
+        if self.selection.list_columns or self.budget.threads == 1:
+            return False
+        return footer.has_slow_codec or self.budget.threads > 2
 
     def _by_slabs(self, planned: Planned, spool: Spool | None) -> Iterator[Chunk]:
         """Fills all of a group's blocks before it gives the first. Without a spool, they wait in one of their own."""
