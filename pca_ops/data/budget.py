@@ -40,6 +40,8 @@ class Budget:
         size = (rows or 0) * selection.row_bytes
         if selection.width > EXACT_UP_TO and size < 0.65 * self.memory:
             return int(0.67 * self.memory)
+        if size > self.memory // 4:  # Most will be on the disk, and keeping the rest off it would save little time.
+            return self.memory // 16
         return self.memory // 4
 
     def has_disk_for(self, size: int) -> bool:

@@ -33,8 +33,8 @@ print(rows, tracemalloc.get_traced_memory()[1] + pyarrow.default_memory_pool().m
 
 @pytest.fixture
 def assert_within_budget(job, tmp_path):
-    def check(table, group_rows=None, write=pq.write_table, **options):
-        write(table, tmp_path / "large.parquet", group_rows)
+    def check(table, group_rows=None, **options):
+        pq.write_table(table, tmp_path / "large.parquet", group_rows)
         places = {"source": str(tmp_path / "large.parquet"), "model": str(tmp_path / "other")}
         large = {**job, **places, "memory": BUDGET, "threads": 2, **options}
         command = [sys.executable, "-c", COUNT_BYTES.format(first=job, job=large)]

@@ -16,6 +16,13 @@ import pytest
 
 import pca_ops
 from pca_ops import DataError, StorageError
+from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.parquet.source import ParquetSource
+from pca_ops.control import Control
+from pca_ops.data.budget import Budget
+from pca_ops.data.selection import Columns
+from pca_ops.errors import CancelledError
+from pca_ops.spec.model_options import ModelOptions
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
 
 
@@ -211,3 +218,23 @@ def test_a_footer_is_not_parsed_again_for_each_block(job, tmp_path, monkeypatch,
     monkeypatch.setattr(pq.ParquetFile, "__init__", counting)
     pca_ops.run(**{**job, "source": tmp_path / "in"}, memory="16MB", threads=4)
     assert len(parsed) == files * most
+
+
+@pytest.mark.parametrize("options", [{"keys": ["n"]}, {"keys": None, "features": ["n", "m"], "n_components": 1}])
+@pytest.mark.parametrize("shape", [(200, 6), (60_000, 3), (9000, 150)], ids=["whole", "pages", "slabs"])
+def test_a_read_of_only_the_folders_columns_keeps_every_row(job, tmp_path, shape, options):
+    for number in (1, 2):
+        write(features(*shape), tmp_path / f"in/n={number}/m={number}/a.parquet")
+    result = pca_ops.run(**{**job, "source": tmp_path / "in", **options}, memory="16MB")
+    assert result.rows_written == pq.read_metadata(job["target"]).num_rows == 2 * shape[0]
+
+
+@pytest.mark.parametrize("key", [int, str], ids=["slabs", "measuring keys"])
+def test_a_stop_is_heeded_before_the_first_block(job, key):
+    features(9000, 150).astype({"id": key}).to_parquet(job["source"])
+    budget, control = Budget(16_000_000, threads=2), Control()
+    source = ParquetSource(Place(fsspec.filesystem("file"), job["source"]), budget, control)
+    selection = Columns(source.schema, "here").select(ModelOptions(features=["f_*"]), None, ["id"])
+    control.stop()
+    with pytest.raises(CancelledError):
+        next(source.chunks(selection, budget, None))

@@ -14,7 +14,7 @@ from pca_ops.connectors.parquet.file import parse_footer
 from pca_ops.control import Control
 from pca_ops.data.budget import Budget
 
-_PARSED_CHUNK_BYTES = 1000  # A parsed footer takes about this much for each column of each row group.
+_PARSED_CHUNK_BYTES = 1000  # A parsed footer takes about this much for each column, and again in each row group.
 _REMOTE_REQUESTS = 8
 _RECENT_SCHEMAS = 20
 _PAGE_BYTES = 2**20
@@ -53,14 +53,14 @@ def read_footers(root: Place, names: list[str], budget: Budget, control: Control
     """
     footers: dict[str, Footer] = {}
     schemas: list[pa.Schema] = []
-    room = budget.memory // 8
+    room = budget.memory // 16
     pool = ThreadPoolExecutor(reading_threads(root, budget), "pca-worker")
     try:
         for name, footer in zip(names, pool.map(lambda name: _read_footer(root, name), names), strict=True):
             control.check()
             if not footer.groups:
                 continue
-            room -= _PARSED_CHUNK_BYTES * len(footer.groups) * len(footer.schema)
+            room -= _PARSED_CHUNK_BYTES * (len(footer.groups) + 1) * len(footer.schema)
             if room < 0 and len(names) > 1:  # A lone file's footer would be parsed again at once.
                 footer = replace(footer, parsed=None)
             footers[name] = replace(footer, schema=_shared(footer.schema, schemas))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -59,6 +59,7 @@ class Pass:
     selection: Selection
     keys: pa.Schema
     budget: Budget
+    check_stop: Callable[[], None]
 
     def pieces(
         self, groups: list[Group], footers: dict[str, Footer], key_bytes: list[int], spool: Spool | None
@@ -212,6 +213,7 @@ class Pass:
     ) -> Iterator[pa.RecordBatch]:
         stored, first_row = self.columns.stored(planned.footer, names), planned.group.first_row
         for batch in file.iter_batches(rows, [planned.group.index], stored, use_threads=threads):
+            self.check_stop()
             yield self.columns.completed(batch, names, planned.footer, first_row)
             first_row += batch.num_rows
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -40,6 +40,7 @@ class ParquetSource:
         self.listing = list_parquet(place)
         self._footers = read_footers(self.listing.root, list(self.listing.stamps), budget, control)
         self._columns = FileColumns(self.listing.root, self._footers, str(place))
+        self._check_stop: Callable[[], None] = control.check
         self._key_bytes: dict[str, list[int]] = {}  # by the keys that were measured
         self.groups = [group for footer in self._footers.values() for group in footer.groups]
         self.row_count: int | None = sum(group.rows for group in self.groups)
@@ -53,7 +54,7 @@ class ParquetSource:
         part = copy.copy(self)
         part.groups, part.row_count = groups, sum(group.rows for group in groups)
         part._footers = {name: replace(self._footers[name], parsed=None) for name, _ in _by_file(groups)}
-        part._key_bytes = {}
+        part._key_bytes, part._check_stop = {}, _never_stopped
         part.listing = replace(self.listing, stamps={})
         return part
 
@@ -105,7 +106,7 @@ class ParquetSource:
                         next(file.iter_batches(1, [footer.groups[0].index], [column]))
 
     def _pass(self, selection: Selection, budget: Budget) -> Pass:
-        return Pass(self.listing.root, self._columns, selection, self._fields(selection.keys), budget)
+        return Pass(self.listing.root, self._columns, selection, self._fields(selection.keys), budget, self._check_stop)
 
     def _fields(self, keys: list[str]) -> pa.Schema:
         return pa.schema(self._columns.key_field(name, self._footers) for name in keys)
@@ -129,6 +130,7 @@ class ParquetSource:
                 yield list(run)
 
     def _measure_run(self, keys: list[str], groups: list[Group]) -> list[int]:
+        self._check_stop()
         name, indexes = groups[0].file, [group.index for group in groups]
         stored = self._columns.stored(self._footers[name], keys)
         size = (len(keys) - len(stored)) * len(name)  # The others are parts of the file's path.
@@ -137,6 +139,10 @@ class ParquetSource:
                 file = open_file()
                 size += sum(widest_row_bytes(file, indexes, key) for key in stored)
         return [size] * len(groups)
+
+
+def _never_stopped() -> None:
+    """A run's stop signal does not reach another process."""
 
 
 def _by_file(groups: list[Group]) -> Iterator[tuple[str, Iterator[Group]]]:
