@@ -1,0 +1,38 @@
+"""The random benchmark: a seed fixes its workloads, and both contenders do the same job."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+
+import pca_ops
+from benchmarks.contenders import tuned
+from benchmarks.drawn.shapes import draw
+from benchmarks.drawn.sources import write_source
+
+
+def test_a_seed_fixes_workloads_from_narrow_to_wide():
+    shapes = draw(5, 20)
+    assert shapes == draw(5, 20) != draw(6, 20)
+    assert 10 <= shapes[0].width < 15
+    assert 13_000 < shapes[-1].width <= 20_000
+
+
+@pytest.mark.parametrize("shape", draw(0, 24), ids=lambda shape: str(shape.seed))
+def test_the_peer_writes_the_rows_that_we_write(shape, tmp_path):
+    wanted = shape.n_components if shape.n_components < 1 else 3
+    shape = replace(shape, rows=600, width=12, n_components=wanted, files=min(shape.files, 3))
+    write_source(shape, tmp_path / "in")
+    job = {"source": str(tmp_path / "in"), "model": str(tmp_path / "model"), **shape.options()}
+    pca_ops.run(**job, target=tmp_path / "ours.parquet")
+    with sklearn.config_context():
+        list(tuned({**job, "target": str(tmp_path / "peer.parquet")}))
+
+    ours, peer = (pd.read_parquet(tmp_path / f"{side}.parquet") for side in ("ours", "peer"))
+    assert set(ours) == {*peer, "model_version"}
+    for key in shape.keys:
+        assert ours[key].tolist() == peer[key].tolist()
+    for name in peer.filter(like="pc_"):
+        np.testing.assert_allclose(ours[name].abs(), peer[name].abs(), atol=1e-2 * peer[name].std())
