@@ -6,10 +6,10 @@ COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --all-extras 
 EXTRAS := postgres,mysql,s3,azure,gcs,sklearn
 OLDEST := .venv-oldest
 OLDEST_PYTHON ?= 3.12
-OPERATOR_TESTS := $(addprefix tests/e2e/test_,$(addsuffix .py,operator assets lineage masking job_dags plugin))
+OPERATOR_TESTS := $(addprefix tests/e2e/test_,$(addsuffix .py,operator assets lineage masking job_dags templates next_task plugin tab))
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-oldest schema lint bench faults spark-faults bench-spark pins pins-oldest install-all
+.PHONY: help demo test test-oldest schema lint bench faults spark-faults bench-random bench-spark pins pins-oldest install-all
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' Makefile
@@ -23,7 +23,9 @@ test: $(VENV)/.dev ## Run the tests; those whose server is not installed skip, a
 test-oldest: $(OLDEST)/.ready ## Run the unit, contract and operator tests on the oldest Airflow and its libraries
 	$(OLDEST)/bin/pytest -n 2 --dist loadgroup tests/unit tests/contract $(OPERATOR_TESTS) $(ARGS)
 
-schema: $(VENV)/.base ## Regenerate the JSON Schema of job files from the spec
+schema: $(VENV)/.dev ## Write the spec's options into the signatures and the JSON Schema of job files
+	$(BIN)/python scripts/write_signatures.py
+	$(BIN)/ruff format --quiet pca_ops/airflow/operator.py pca_ops/api/functions.py
 	$(BIN)/pca-ops schema > docs/job.schema.json
 
 lint: $(VENV)/.dev ## Check style, types and the direction of imports
@@ -34,6 +36,9 @@ lint: $(VENV)/.dev ## Check style, types and the direction of imports
 
 bench: $(VENV)/.dev ## Time the workloads beside their peers; ARGS names some of them
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-random: $(VENV)/.dev ## Time 20 workloads drawn from SEED beside Polars and scikit-learn
+	$(BIN)/python -m benchmarks.drawn $(or $(SEED),1) $(ARGS)
 
 faults: $(VENV)/.dev ## Kill 200 runs on each back end
 	PCA_OPS_KILLS=200 $(BIN)/pytest -n 2 -rP tests/faults/test_kills.py

@@ -84,4 +84,7 @@ def _look_up(conn_id: str) -> Connection:
     try:
         return BaseHook.get_connection(conn_id)
     except AirflowNotFoundException:
-        raise OptionError(f"There is no Airflow connection {conn_id!r}. Check the name, or add it.") from None
+        raise OptionError(
+            f"There is no Airflow connection {conn_id!r}. Check the name, or add it. Outside a task, Airflow sees only "
+            "the connections in environment variables and secrets backends."
+        ) from None

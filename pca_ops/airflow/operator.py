@@ -2,45 +2,114 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import date
 from inspect import signature
 from typing import TYPE_CHECKING, Any, Literal
 
 from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from jinja2 import Environment, TemplateError
 
 from pca_ops.airflow import REPORT_KEY
 from pca_ops.airflow.assets import announce, missing_aliases
+from pca_ops.airflow.templates import materialized, rendered, with_query_loaded
 from pca_ops.control import Control
 from pca_ops.errors import DriftError, OptionError, PCAError, suggestion
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     from airflow.sdk import Context, XComArg
     from airflow.sdk.definitions.mappedoperator import OperatorPartial
 
     from pca_ops.pipeline.outcome import Outcome
-    from pca_ops.spec.mappings import KernelMapping, ModelLike, MonitorMapping, SourceLike, TargetLike
+    from pca_ops.spec import mappings
 
     Late = str | XComArg | None  # a template, another task's output, or not given
 
+# `make schema` writes this list, and the operator's parameters with their descriptions, from the spec.
 OPTIONS = (
-    *("source", "target", "model", "mode", "features", "exclude", "keys", "n_components", "center", "center_output"),
-    *("scale", "whiten", "ddof", "solver", "weight", "kernel", "missing", "on_empty", "partition", "as_of"),
-    *("model_version", "align", "window", "monitor", "emit", "engine", "memory", "threads"),
+    "source",
+    "target",
+    "model",
+    "mode",
+    "features",
+    "exclude",
+    "keys",
+    "n_components",
+    "center",
+    "center_output",
+    "scale",
+    "whiten",
+    "ddof",
+    "solver",
+    "weight",
+    "kernel",
+    "missing",
+    "monitor",
+    "memory",
+    "threads",
+    "on_empty",
+    "partition",
+    "as_of",
+    "model_version",
+    "align",
+    "window",
+    "emit",
+    "engine",
 )
+_MAY_HOLD_SECRETS = ("source", "target", "model", "engine")
+_BASE_ARGUMENTS = signature(BaseOperator.__init__).parameters.keys()
+# Other operators and sensors have arguments of these names, so `default_args` may hold a value that is meant for them.
+_COMMON_NAMES = ("mode", "source", "target", "keys", "partition", "engine", "memory", "threads", "window", "output")
+
+
+def _attribute(option: str) -> str:
+    """Where a task keeps an option. Airflow has taken some names, such as `output`."""
+    if hasattr(BaseOperator, option):
+        return f"{option}_option"
+    return option
 
 
 class PCAOperator(BaseOperator):
     """Read features, fit or reuse a stored PCA model, and write the scores with their variance metadata.
 
-    The options are those of `pca_ops.run`. Each is templated, and one left at None takes its default. The result goes
-    to XCom key by key, so that `operator.output["target"]` feeds the next task. `assets=False` keeps the task from
-    announcing its target and its model as assets.
+    Each option is templated, may be another task's output, and takes its default when left at None. The result goes
+    to XCom key by key, so that `operator.output["target"]` feeds the next task.
+
+    :param source: Parquet, a table or a query to read.
+    :param target: A Parquet file, a folder or a table to write.
+    :param model: The folder or database that holds the model's versions.
+    :param mode: auto fits only if no model is stored, then transforms. Default: auto.
+    :param features: Column names or globs, or one list column.
+    :param exclude: Names or globs taken out of features.
+    :param keys: Columns carried to the output unchanged.
+    :param n_components: A count, or the share of variance to explain.
+    :param center: Subtract the mean before the fit. Default: true.
+    :param center_output: Subtract the mean before projecting. Default: true.
+    :param scale: Standardise the features; keep reuses the previous version's scale. Default: false.
+    :param whiten: Give each score unit variance. Default: false.
+    :param ddof: Variances divide by rows minus this. Default: 1.
+    :param solver: How to decompose. Default: auto.
+    :param weight: A column of row weights, counted as frequencies.
+    :param kernel: Fit kernel PCA: type, gamma, degree, coef0, landmarks.
+    :param missing: What a NULL or NaN feature leads to. Default: error.
+    :param monitor: Flag outliers and drift: alpha, max_fraction, on_drift.
+    :param memory: Working memory. Default: 512MB.
+    :param threads: Threads; by default, the CPUs that the process may use.
+    :param on_empty: What a source with no rows leads to. Default: skip.
+    :param partition: Column values that mark the rows which this run replaces.
+    :param as_of: The date for which a version is chosen or takes effect.
+    :param model_version: A number or latest, in place of the version in force.
+    :param align: How a refit follows the last fit. Default: match.
+    :param window: Fit on the summaries of this many newest partitions.
+    :param emit: What each row holds. Default: columns.
+    :param engine: local, or Spark's settings.
+    :param assets: Announce the target and the model as assets.
     """
 
-    template_fields: Sequence[str] = OPTIONS
-    template_ext: Sequence[str] = (".sql",)
+    template_fields: Sequence[str] = tuple(map(_attribute, OPTIONS))
     ui_color = "#d7e8f7"
     assets = True
     _last_run: Outcome | None = None
@@ -49,34 +118,34 @@ class PCAOperator(BaseOperator):
     def __init__(
         self,
         *,
-        model: ModelLike | XComArg,
-        source: SourceLike | Late = None,
-        target: TargetLike | Late = None,
+        source: mappings.SourceLike | PathLike[str] | Late = None,
+        target: mappings.TargetLike | PathLike[str] | Late = None,
+        model: mappings.ModelLike | PathLike[str] | XComArg,
         mode: Literal["auto", "fit", "transform", "fit_transform", "summarize"] | Late = None,
-        features: Sequence[str] | Late = None,
-        exclude: Sequence[str] | Late = None,
-        keys: Sequence[str] | Late = None,
+        features: Sequence[Any] | Late = None,
+        exclude: Sequence[Any] | Late = None,
+        keys: Sequence[Any] | Late = None,
         n_components: float | Late = None,
         center: bool | Late = None,
         center_output: bool | Late = None,
-        scale: bool | Late = None,
+        scale: bool | Literal["keep"] | Late = None,
         whiten: bool | Late = None,
         ddof: int | Late = None,
         solver: Literal["auto", "svd", "covariance", "randomized"] | Late = None,
         weight: Late = None,
-        kernel: KernelMapping | Late = None,
+        kernel: mappings.KernelMapping | Literal["rbf", "poly", "cosine"] | Late = None,
         missing: Literal["error", "drop", "mean"] | Late = None,
+        monitor: mappings.MonitorMapping | Literal[True] | Late = None,
+        memory: int | Late = None,
+        threads: int | Late = None,
         on_empty: Literal["skip", "fail", "clear"] | Late = None,
-        partition: dict[str, Any] | Late = None,
+        partition: Mapping[str, Any] | Late = None,
         as_of: date | Late = None,
         model_version: int | Late = None,
         align: Literal["match", "procrustes", "none"] | Late = None,
         window: int | Late = None,
-        monitor: MonitorMapping | Late = None,
         emit: Literal["columns", "vector", "reconstruction"] | Late = None,
-        engine: dict[str, Any] | Late = None,
-        memory: int | Late = None,
-        threads: int | Late = None,
+        engine: Mapping[str, Any] | Literal["local", "spark"] | Late = None,
         assets: bool = True,
         **kwargs: Any,
     ) -> None:
@@ -84,10 +153,12 @@ class PCAOperator(BaseOperator):
         for name in kwargs.keys() - _BASE_ARGUMENTS:
             if hint := suggestion(name, OPTIONS):
                 raise OptionError(f"Unknown option {name!r}.{hint}")
+        defaults = kwargs.get("default_args") or {}
         super().__init__(**{**kwargs, "multiple_outputs": True})
         self.assets = assets
+        self._inherited = [name for name in _COMMON_NAMES if name in defaults and options.get(name) is defaults[name]]
         for name in OPTIONS:
-            setattr(self, name, options[name])
+            setattr(self, _attribute(name), options[name])
 
     @classmethod
     def partial(cls, **kwargs: Any) -> OperatorPartial:
@@ -138,13 +209,45 @@ class PCAOperator(BaseOperator):
 
         return self._last_run and lineage_of(self._last_run, self._succeeded)
 
-    def _do_render_template_fields(self, *args: Any, **kwargs: Any) -> None:
+    def render_template(
+        self, content: Any, context: Context, jinja_env: Environment | None = None, seen_oids: set[int] | None = None
+    ) -> Any:
+        """Render as Airflow does, except that text stays text, and a mapped task's output becomes a list."""
+        if isinstance(content, str) and id(content) not in (seen_oids or ()):
+            native = self._should_render_native(self.get_dag())
+            return rendered(content, context, jinja_env or self.get_template_env(), native)
+        return materialized(super().render_template(content, context, jinja_env, seen_oids))
+
+    def _do_render_template_fields(
+        self, parent: Any, template_fields: Iterable[str], context: Context, jinja_env: Environment, seen_oids: set[int]
+    ) -> None:
         """The one step that plain and mapped tasks share before Airflow stores their rendered fields."""
         from pca_ops.airflow.masking import mask_options
 
         mask_options(getattr(self, name) for name in _MAY_HOLD_SECRETS)  # A template that fails is logged.
-        super()._do_render_template_fields(*args, **kwargs)
+        for name in template_fields:
+            try:
+                if name == "source" and id(parent.source) not in seen_oids:
+                    parent.source = with_query_loaded(parent.source, jinja_env)
+                super()._do_render_template_fields(parent, [name], context, jinja_env, seen_oids)
+            except OptionError as error:
+                raise AirflowFailException(str(error)) from None
+            except TemplateError as error:
+                raise AirflowFailException(f"Option {name!r} holds a template that fails: {error}") from None
         mask_options(getattr(self, name) for name in _MAY_HOLD_SECRETS)
+
+    def _options(self) -> dict[str, Any]:
+        """The task's options, without those of `default_args` that can only be meant for another operator."""
+        from pca_ops.spec.kinds import check_alone
+
+        options = {name: getattr(self, _attribute(name)) for name in OPTIONS}
+        for name in options.keys() & self._inherited:
+            try:
+                check_alone(name, options[name])
+            except OptionError as error:
+                self.log.warning("Leaving %r of default_args to other operators. %s", name, error)
+                del options[name]
+        return options
 
     def _run(self, context: Context) -> Outcome:
         self._control = Control()
@@ -154,7 +257,7 @@ class PCAOperator(BaseOperator):
         from pca_ops.pipeline.run import run_job
         from pca_ops.spec.job import Job
 
-        job = Job.parse({name: getattr(self, name) for name in OPTIONS})
+        job = Job.parse(self._options())
         job = job if job.as_of else job.dated(_run_date(context))
         self._last_run = Outcome.of(job)  # for the lineage of a run that fails
         return run_job(job, AirflowConnections(self._control, job.conn_ids))
@@ -171,10 +274,6 @@ class PCAOperator(BaseOperator):
             values[REPORT_KEY] = of_run(run.job, run.result, run.version, run.sample_scores).model_dump(mode="json")
         for key, value in values.items():
             context["ti"].xcom_push(key, value)
-
-
-_MAY_HOLD_SECRETS = ("source", "target", "model", "engine")
-_BASE_ARGUMENTS = signature(BaseOperator.__init__).parameters.keys()
 
 
 def _run_date(context: Context) -> date | None:

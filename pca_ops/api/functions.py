@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Never
 
 import numpy as np
 
+from pca_ops.api.connections import connections_for
 from pca_ops.api.frames import Frame
 from pca_ops.api.model import Model
-from pca_ops.connectors.connections import Connections
 from pca_ops.control import Control
 from pca_ops.data.budget import Budget
 from pca_ops.engines.threads import limited_to
@@ -25,30 +25,145 @@ from pca_ops.spec.values import count_or_fraction
 from pca_ops.store.versions import read_store
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
     from datetime import date
     from os import PathLike
 
-    from pca_ops.spec.mappings import ModelLike
+    from pca_ops.spec import mappings
 
 
-def run(**options: Any) -> Result:
-    """Run a job: read `source`, fit or reuse `model`, write `target`. Takes the operator's options."""
-    return run_job(Job.parse(options), Connections(Control())).result
+# `make schema` writes the options of `run` and `fit`, with their descriptions, from the spec.
+def run(
+    *,
+    source: mappings.SourceLike | PathLike[str] | None = None,
+    target: mappings.TargetLike | PathLike[str] | None = None,
+    model: mappings.ModelLike | PathLike[str] | None = None,
+    mode: Literal["auto", "fit", "transform", "fit_transform", "summarize"] | None = None,
+    features: Sequence[Any] | str | None = None,
+    exclude: Sequence[Any] | str | None = None,
+    keys: Sequence[Any] | str | None = None,
+    n_components: float | str | None = None,
+    center: bool | None = None,
+    center_output: bool | None = None,
+    scale: bool | Literal["keep"] | None = None,
+    whiten: bool | None = None,
+    ddof: int | None = None,
+    solver: Literal["auto", "svd", "covariance", "randomized"] | None = None,
+    weight: str | None = None,
+    kernel: mappings.KernelMapping | Literal["rbf", "poly", "cosine"] | None = None,
+    missing: Literal["error", "drop", "mean"] | None = None,
+    monitor: mappings.MonitorMapping | Literal[True] | None = None,
+    memory: str | int | None = None,
+    threads: int | None = None,
+    on_empty: Literal["skip", "fail", "clear"] | None = None,
+    partition: Mapping[str, Any] | None = None,
+    as_of: date | str | None = None,
+    model_version: int | str | None = None,
+    align: Literal["match", "procrustes", "none"] | None = None,
+    window: int | None = None,
+    emit: Literal["columns", "vector", "reconstruction"] | None = None,
+    engine: Mapping[str, Any] | Literal["local", "spark"] | None = None,
+    **unknown: Never,
+) -> Result:
+    """Run a job: read `source`, fit or reuse `model`, and write `target`.
+
+    The options are the operator's, and one left at None takes its default.
+
+    :param source: Parquet, a table or a query to read.
+    :param target: A Parquet file, a folder or a table to write.
+    :param model: The folder or database that holds the model's versions.
+    :param mode: auto fits only if no model is stored, then transforms. Default: auto.
+    :param features: Column names or globs, or one list column.
+    :param exclude: Names or globs taken out of features.
+    :param keys: Columns carried to the output unchanged.
+    :param n_components: A count, or the share of variance to explain.
+    :param center: Subtract the mean before the fit. Default: true.
+    :param center_output: Subtract the mean before projecting. Default: true.
+    :param scale: Standardise the features; keep reuses the previous version's scale. Default: false.
+    :param whiten: Give each score unit variance. Default: false.
+    :param ddof: Variances divide by rows minus this. Default: 1.
+    :param solver: How to decompose. Default: auto.
+    :param weight: A column of row weights, counted as frequencies.
+    :param kernel: Fit kernel PCA: type, gamma, degree, coef0, landmarks.
+    :param missing: What a NULL or NaN feature leads to. Default: error.
+    :param monitor: Flag outliers and drift: alpha, max_fraction, on_drift.
+    :param memory: Working memory. Default: 512MB.
+    :param threads: Threads; by default, the CPUs that the process may use.
+    :param on_empty: What a source with no rows leads to. Default: skip.
+    :param partition: Column values that mark the rows which this run replaces.
+    :param as_of: The date for which a version is chosen or takes effect.
+    :param model_version: A number or latest, in place of the version in force.
+    :param align: How a refit follows the last fit. Default: match.
+    :param window: Fit on the summaries of this many newest partitions.
+    :param emit: What each row holds. Default: columns.
+    :param engine: local, or Spark's settings.
+    :param unknown: Any other name is refused, with the nearest known one.
+    :return: The run's figures, and the locations of what it wrote.
+    """
+    job = Job.parse(_given(locals()))
+    return run_job(job, connections_for(Control(), *job.locations, job.engine)).result
 
 
 def load_model(
-    model: ModelLike | PathLike[str], version: int | Literal["latest"] | None = None, as_of: date | str | None = None
+    model: mappings.ModelLike | PathLike[str],
+    version: int | Literal["latest"] | None = None,
+    as_of: date | str | None = None,
 ) -> Model:
-    """A stored model: the given version, or the one in force at `as_of` (now, by default)."""
+    """A stored model: the given version, or the one in force at `as_of` (now, by default). A `conn_id` works.
+
+    :param model: The folder or database that holds the model's versions, such as the `model` of a run's result.
+    :param version: A number, or latest.
+    :param as_of: The date for which a version is chosen.
+    """
     choice = ModelChoice.parse({"model": model, "version": version, "as_of": as_of})
-    return Model(read_store(choice.model, lambda store: store.require(choice.version, choice.as_of)))
+    connections = connections_for(Control(), choice.model)
+    return Model(read_store(choice.model, connections, lambda store: store.require(choice.version, choice.as_of)))
 
 
-def fit(data: Any, **options: Any) -> Model:
-    """Fit on a pandas, Polars or Arrow table, or a matrix. Every column is a feature unless `features` says less."""
-    parsed = FitOptions.parse(
-        {"features": ["*"], **{key: value for key, value in options.items() if value is not None}}
-    )
+def fit(
+    data: Any,
+    *,
+    features: Sequence[Any] | str | None = None,
+    exclude: Sequence[Any] | str | None = None,
+    n_components: float | str | None = None,
+    center: bool | None = None,
+    center_output: bool | None = None,
+    scale: bool | Literal["keep"] | None = None,
+    whiten: bool | None = None,
+    ddof: int | None = None,
+    solver: Literal["auto", "svd", "covariance", "randomized"] | None = None,
+    weight: str | None = None,
+    kernel: mappings.KernelMapping | Literal["rbf", "poly", "cosine"] | None = None,
+    missing: Literal["error", "drop", "mean"] | None = None,
+    memory: str | int | None = None,
+    threads: int | None = None,
+    **unknown: Never,
+) -> Model:
+    """Fit a model in memory.
+
+    Every column is a feature unless `features` says less, and an option left at None takes its default.
+
+    :param data: A pandas, Polars or Arrow table, or a matrix.
+    :param features: Column names or globs, or one list column.
+    :param exclude: Names or globs taken out of features.
+    :param n_components: A count, or the share of variance to explain.
+    :param center: Subtract the mean before the fit. Default: true.
+    :param center_output: Subtract the mean before projecting. Default: true.
+    :param scale: Standardise the features; keep reuses the previous version's scale. Default: false.
+    :param whiten: Give each score unit variance. Default: false.
+    :param ddof: Variances divide by rows minus this. Default: 1.
+    :param solver: How to decompose. Default: auto.
+    :param weight: A column of row weights, counted as frequencies.
+    :param kernel: Fit kernel PCA: type, gamma, degree, coef0, landmarks.
+    :param missing: What a NULL or NaN feature leads to. Default: error.
+    :param memory: Working memory. Default: 512MB.
+    :param threads: Threads; by default, the CPUs that the process may use.
+    :param unknown: Any other name is refused, with the nearest known one.
+    :return: The model, which is not stored.
+    """
+    options = _given(locals())
+    options.pop("data", None)
+    parsed = FitOptions.parse({"features": ["*"], **options})
     if parsed.monitor:
         raise OptionError("Option 'monitor' flags the rows that a job writes. Use it with pca_ops.run.")
     frame, budget = Frame(data), Budget.of(parsed)
@@ -73,3 +188,9 @@ def svd(matrix: Any, rank: int | float) -> tuple[Array, Array, Array]:
     if wanted > min(values.shape):
         raise OptionError(f"Option 'rank' asks for {wanted}, but a matrix of shape {values.shape} has fewer.")
     return truncated_svd(values, wanted)
+
+
+def _given(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The options that a caller gave, from the `locals()` at the start of `run` or `fit`."""
+    options = {**arguments, **arguments["unknown"]}
+    return {name: value for name, value in options.items() if name != "unknown" and value is not None}

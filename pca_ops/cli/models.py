@@ -126,9 +126,11 @@ def retire(model: str, version: int, undo: bool) -> None:
 
 
 def use_store(model: str, use: Callable[[ModelStore], T]) -> T:
+    from pca_ops.connectors.connections import Connections
+    from pca_ops.control import Control
     from pca_ops.store.versions import read_store
 
-    return read_store(ModelChoice.parse({"model": model}).model, use)
+    return read_store(ModelChoice.parse({"model": model}).model, Connections(Control()), use)
 
 
 def load(model: str, version: str | None) -> Version:

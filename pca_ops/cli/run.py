@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from pca_ops.cli.flags import job_flags, overridden
 from pca_ops.cli.report import REPORT_FILE
 from pca_ops.control import Control, log
-from pca_ops.errors import DriftError, OptionError
+from pca_ops.errors import DriftError
 from pca_ops.result import Result
-from pca_ops.spec.base import from_text
 from pca_ops.spec.job import Job
 from pca_ops.spec.schema import DAG_KEY
 
@@ -24,27 +24,8 @@ if TYPE_CHECKING:
 
     from pca_ops.pipeline.outcome import Outcome
 
-_FIRST = ("source", "target", "model", "features", "keys", "n_components", "mode")
-_LISTS = ("features", "exclude", "keys")
-_MAPPINGS = ("partition", "kernel", "monitor", "engine")
-_TYPED = ("kernel", "engine")  # One word stands for their type.
-_SWITCHES = ("center", "center_output", "scale", "whiten")
 
-
-def _flags() -> Iterator[click.Option]:
-    for name in dict.fromkeys([*_FIRST, *Job.model_fields]):
-        field, flag = Job.model_fields[name], name.replace("_", "-")
-        shown = isinstance(field.default, str | int)
-        text = f"{field.description}{f' Default: {str(field.default).lower()}.' * shown}"
-        # A switch stands alone or takes a value: --scale, --scale keep.
-        alone: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if name in (*_SWITCHES, "monitor") else {}
-        metavar = "NAME=VALUE" if name in _MAPPINGS else "NAMES" if name in _LISTS else "VALUE"
-        yield click.Option([f"--{flag}"], multiple=name in _LISTS + _MAPPINGS, metavar=metavar, help=text, **alone)
-        if name in _SWITCHES:
-            yield click.Option([f"--no-{flag}"], is_flag=True, help=f"The same as --{flag} false.")
-
-
-@click.command(params=list(_flags()))
+@click.command(params=job_flags())
 @click.argument("job_file", required=False, metavar="[JOB.yaml]")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.option("--report", type=REPORT_FILE, help="Write the run's report to this HTML file.")
@@ -59,7 +40,7 @@ def run(job_file: str | None, as_json: bool, report: Path | None, **flags: Any) 
 
         options = read_job_file(job_file)
         options.pop(DAG_KEY, None)
-    job = Job.parse(_overridden(options, flags))
+    job = Job.parse(overridden(options, flags))
 
     from pca_ops.connectors.connections import Connections
     from pca_ops.pipeline.run import run_job
@@ -82,36 +63,6 @@ def _present(outcome: Outcome, as_json: bool, report: Path | None) -> None:
         page.write(build.of_run(outcome.job, outcome.result, outcome.version, outcome.sample_scores), report)
     elif report:
         log.warning("The run used no model, so it has no report.")
-
-
-def _overridden(options: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    for name in Job.model_fields:
-        given = "false" if flags.get(f"no_{name}") else flags[name]
-        if given in (None, ()):
-            continue
-        if name in _MAPPINGS:
-            filed = options.get(name)
-            merged = dict(filed) if isinstance(filed, dict) else {"type": filed} if filed and name in _TYPED else {}
-            for entry in given:
-                merged |= _mapping(name, entry)
-            options[name] = merged
-        else:
-            options[name] = (given[0] if len(given) == 1 else list(given)) if name in _LISTS else given
-    return options
-
-
-def _mapping(name: str, entry: str) -> dict[str, Any]:
-    if isinstance(parsed := from_text(entry), dict):
-        return parsed
-    key, equals, value = entry.partition("=")
-    if equals:
-        # As in a job file, a partition's 7 is a number and its 007 is text.
-        return {key: int(value) if name == "partition" and value.isdecimal() and str(int(value)) == value else value}
-    if name in _TYPED:
-        return {"type": entry}
-    if (name, entry) == ("monitor", "true"):
-        return {}
-    raise OptionError(f"Flag --{name} takes NAME=VALUE, not {entry!r}.")
 
 
 def _print(result: Result, as_json: bool) -> None:

@@ -47,4 +47,4 @@ class Connections:
 
 
 def _needs_airflow(conn_id: str, instead: str) -> OptionError:
-    return OptionError(f"'conn_id' ({conn_id}) works only in the Airflow operator. Here, give {instead}.")
+    return OptionError(f"'conn_id' ({conn_id}) does not work on the command line. Here, give {instead}.")

@@ -13,7 +13,6 @@ from functools import partial
 from typing import Literal, Self
 
 from pca_ops.connectors.connections import Connections
-from pca_ops.control import Control
 from pca_ops.data.output import SIDE_TABLES
 from pca_ops.errors import ModelError, listed
 from pca_ops.linalg.rows import T
@@ -180,11 +179,11 @@ class ModelStore:
         return self.shelf.get(_version_key(min(self._numbers())))
 
 
-def read_store(location: ModelLocation, use: Callable[[ModelStore], T]) -> T:
+def read_store(location: ModelLocation, connections: Connections, use: Callable[[ModelStore], T]) -> T:
     """Use a store outside a run, with a run's care for errors and secrets."""
-    control = Control()
+    control = connections.control
     control.hide(*location.secrets())
-    return control.supervise(lambda: use(ModelStore.open(location, Connections(control), must_exist=True)))
+    return control.supervise(lambda: use(ModelStore.open(location, connections, must_exist=True)))
 
 
 def in_force(entries: list[Entry], as_of: datetime | None) -> Entry | None:

@@ -32,7 +32,8 @@ def test_a_fit_announces_both_and_a_reuse_only_the_target(load_dags, job, tmp_pa
 
 
 def test_mapped_and_templated_locations_are_announced_as_rendered(load_dags, job, tmp_path):
-    job |= {"model": f"{tmp_path}/model_{{{{ task.partition.shop }}}}", "target": f"{tmp_path}/out"}
+    shop = "{{ task.partition.shop }}"
+    job |= {"model": f"{tmp_path}/model_{shop}", "target": f"{tmp_path}/out_{shop}"}
     run = run_dag(
         load_dags,
         f"""
@@ -41,7 +42,7 @@ def test_mapped_and_templated_locations_are_announced_as_rendered(load_dags, job
         """,
     )
     found = sorted((uri.rpartition("/")[2], extra["partition"]["shop"]) for uri, _, extra in asset_events(run))
-    assert found == [("model_a", "a"), ("model_b", "b"), ("out", "a"), ("out", "b")]
+    assert found == [("model_a", "a"), ("model_b", "b"), ("out_a", "a"), ("out_b", "b")]
     assert asset_events(run)[0][1] == [model_alias(run.dag_id, "shops.reduce").name]
 
 

@@ -16,6 +16,7 @@ from pca_ops.cli.run import run as run_command
 from pca_ops.spec.job import Job
 from tests.support.airflow import execute, states, xcom
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of
+from tests.support.servers import free_port
 
 DAY = datetime(2026, 1, 31, tzinfo=UTC)
 
@@ -108,9 +109,8 @@ def test_skips_failures_and_retries(dag_of, job, tmp_path):
         "empty": {"source": str(tmp_path / "empty.parquet")},
         "mistake": {"features": ["typo"]},
         "unknown_connection": {"source": {"conn_id": "typo", "table": "t"}},
-        "outage": {"target": job["source"] + "_blocked/out.parquet", "model": job["model"] + "2"},
+        "outage": {"source": {"url": f"postgresql://me@127.0.0.1:{free_port()}/shop", "table": "t"}},
     }
-    (tmp_path / "in.parquet_blocked").touch()
     lines = (
         f"PCAOperator(task_id={key!r}, retries=1, retry_delay=0, **{job | change})" for key, change in changes.items()
     )

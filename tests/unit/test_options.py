@@ -67,7 +67,7 @@ def test_rendered_text(name, text, value):
         ),
         ({"as_of": "0001-01-01T00:00:00+05:00"}, "within the years"),
         ({"source": {"table": "t"}}, "Give the database"),
-        ({"source": {"conn_id": "c", "table": "t"}}, "only in the Airflow operator"),
+        ({"source": {"conn_id": "c", "table": "t"}}, "no Airflow connection 'c'"),
         ({"target": {"url": "sqlite:///x", "sql": "select 1"}}, "'target' takes"),
         ({"target": None}, "'target' is required"),
         ({"model": None}, "'model' is required"),

@@ -1,3 +1,5 @@
+import ast
+import inspect
 import json
 from pathlib import Path
 
@@ -6,7 +8,10 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+import pca_ops
 from pca_ops.cli import commands
+from pca_ops.spec.job import FitOptions, Job
+from scripts.write_signatures import sources
 
 ROOT = Path(__file__).parents[2]
 PUBLISHED = json.loads((ROOT / "docs" / "job.schema.json").read_text())
@@ -17,6 +22,20 @@ JOB = {"source": "in.parquet", "target": "out.parquet", "model": "model"}
 def test_the_published_schema_is_the_specs():
     VALIDATOR.check_schema(PUBLISHED)
     assert json.loads(CliRunner().invoke(commands, ["schema"]).stdout) == PUBLISHED, "Run: make schema"
+
+
+def test_the_written_out_signatures_are_the_specs():
+    for path, text in sources().items():
+        assert ast.dump(ast.parse(path.read_text())) == ast.dump(ast.parse(text)), "Run: make schema"
+
+
+@pytest.mark.parametrize(("name", "options"), [("run", Job), ("fit", FitOptions), ("PCAOperator", Job)])
+def test_an_editor_sees_every_option_with_its_description(name, options):
+    function = getattr(pca_ops, name)
+    parameters = inspect.signature(function.__init__ if name == "PCAOperator" else function).parameters
+    for option in options.model_fields.keys() - {"monitor"}:
+        assert parameters[option].kind == inspect.Parameter.KEYWORD_ONLY
+        assert f":param {option}: {options.model_fields[option].description}" in " ".join(function.__doc__.split())
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "dags" / "jobs").iterdir()), ids=lambda path: path.name)
