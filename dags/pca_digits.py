@@ -5,6 +5,7 @@ import tempfile
 
 from airflow.sdk import DAG, task
 
+import pca_ops
 from pca_ops import PCAOperator
 
 DATA = os.environ.get("PCA_DATA_DIR", f"{tempfile.gettempdir()}/pca-examples")
@@ -24,12 +25,11 @@ def load() -> dict[str, str]:
 
 
 @task
-def classify(scores_path: str) -> float:
+def classify(target: str) -> float:
     """Label every other image like its nearest neighbour among the rest, and return the share that is right."""
-    import pandas as pd
     from scipy.spatial import KDTree
 
-    scores = pd.read_parquet(scores_path)
+    scores = pca_ops.read(target).to_pandas()
     known, unseen = scores[::2], scores[1::2]
     _, nearest = KDTree(known.filter(like="pc_")).query(unseen.filter(like="pc_"))
     return float((known["digit"].to_numpy()[nearest] == unseen["digit"]).mean())

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from airflow.sdk import DAG, task
 
+import pca_ops
 from pca_ops import PCAOperator
 
 DATA = os.environ.get("PCA_DATA_DIR", f"{tempfile.gettempdir()}/pca-examples")
@@ -13,8 +14,9 @@ START = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 @task
-def consume(target: str) -> str:
-    return f"The scores in {target} are safe to use."
+def consume(target: str, ds=None) -> int:
+    """Stand in for a job that uses the day's scores, without the few rows that are outliers."""
+    return pca_ops.read(target, filters=[("ds", "==", ds), ("is_outlier", "==", False)]).num_rows
 
 
 @task(trigger_rule="one_failed")

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pca_ops.airflow.operator import PCAOperator
     from pca_ops.api.functions import fit, load_model, run, svd
     from pca_ops.api.model import Model
+    from pca_ops.api.reading import read
     from pca_ops.result import Result
 
 __version__ = "0.2.0"
@@ -37,6 +38,7 @@ __all__ = [
     "TargetError",
     "fit",
     "load_model",
+    "read",
     "run",
     "svd",
 ]
@@ -45,6 +47,7 @@ _HOMES = {
     "PCAOperator": "airflow.operator",
     "Model": "api.model",
     "Result": "result",
+    "read": "api.reading",
     **dict.fromkeys(["fit", "load_model", "run", "svd"], "api.functions"),
 }
 

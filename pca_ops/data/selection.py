@@ -157,6 +157,12 @@ class Columns:
         fields = (field for field in self._schema if BY_NAME not in (field.metadata or {}))
         return [field.name for field in fields if not _PANDAS_INDEX.fullmatch(field.name)]
 
+    def named(self, patterns: Sequence[str], option: str) -> list[str]:
+        """The columns that these names and globs give. Each must give one."""
+        names = self._expand(patterns, option, globs_must_match=True)
+        self._check_unique(names)
+        return names
+
     def _glob(self, pattern: str) -> list[str]:
         return list(filter(re.compile(translate(pattern)).match, self._open_to_globs))
 

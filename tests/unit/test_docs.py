@@ -11,13 +11,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.decomposition import PCA
 
 import pca_ops
 from pca_ops.spec.engine import EngineOptions
 from pca_ops.spec.job import Job, Monitor
 from pca_ops.spec.model_options import Kernel
-from tests.support.airflow import states
-from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
+from tests.support.airflow import states, xcom
+from tests.support.oracles import assert_same_up_to_sign, features, scores_of
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
@@ -31,16 +32,24 @@ def unindented(text):
     return "\n".join(line.strip() for line in text.splitlines())
 
 
-def test_the_readmes_dag_runs(load_dags, sqlite, monkeypatch):
-    frame = features(width=10).rename(columns={"id": "customer_id"})
-    sqlite.write("features", pd.concat([frame.assign(ds="2026-01-01"), frame[:50].assign(ds="2026-01-02")]))
+def test_the_readmes_dags_run(load_dags, sqlite, monkeypatch):
+    frame = features(300, width=10).rename(columns={"id": "customer_id"})
+    frame["ds"] = np.repeat(["2026-01-30", "2026-01-31", "2026-02-01", "2026-02-02"], 75)
+    frame["f_is_weekend"] = np.repeat([0.0, 1.0, 1.0, 0.0], 75)
+    sqlite.write("features", frame)
     monkeypatch.setenv(
         "AIRFLOW_CONN_WAREHOUSE", json.dumps({"conn_type": "sqlite", "host": sqlite.engine.url.database})
     )
-    dag = load_dags(examples(ROOT / "README.md", "python")[0][2])["customer_pcs"]
-    assert set(states(dag.test(logical_date=datetime(2026, 1, 1, tzinfo=UTC))).values()) == {"success"}
-    values = frame.filter(like="f_")
-    assert_same_up_to_sign(scores_of(sqlite.read("customer_pcs")), sklearn_scores(values / values.std(), 8))
+    dags = load_dags(examples(ROOT / "README.md", "python")[0][2])
+    for dag_id, day in [("customer_pcs_fit", 1), ("customer_pcs", 1), ("customer_pcs", 2)]:
+        run = dags[dag_id].test(logical_date=datetime(2026, 2, day, tzinfo=UTC))
+        assert set(states(run).values()) == {"success"}
+
+    values = frame.filter(like="f_").to_numpy()
+    values = values / values[:150].std(axis=0, ddof=1)
+    scores = sqlite.read("customer_pcs")
+    assert_same_up_to_sign(scores_of(scores), PCA(8).fit(values[:150]).transform(values[150:]))
+    assert xcom(run, "train") == pytest.approx(scores["pc_1"][75:].mean())
 
 
 @pytest.mark.parametrize("page", ["python.md", "models.md"])

@@ -86,6 +86,13 @@ class FileColumns:
             batch = batch.append_column(name, column)
         return batch
 
+    def folder_values(self, names: list[str], footer: Footer) -> pa.RecordBatch:
+        """One row, with those of these columns that only the names of a file's folders give."""
+        texts = hive_values(footer.groups[0].file)
+        given = [name for name in names if name in texts and name not in footer.ranges]
+        unstored = [name for name in given if all(schema.get_field_index(name) < 0 for schema in self._schemas)]
+        return pa.record_batch({name: _folder_column(texts[name], self._implied[name], 1) for name in unstored})
+
     def _refuse_intervals(self, name: str, footers: dict[str, Footer]) -> None:
         """Arrow reads an INTERVAL as twelve bytes, and would write it as such."""
         for file in {id(footer.schema): file for file, footer in footers.items()}.values():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,7 @@ import pyarrow as pa
 from pca_ops.connectors.files.place import Place
 from pca_ops.connectors.parquet.columns import FileColumns
 from pca_ops.connectors.parquet.file import SharedFile
-from pca_ops.connectors.parquet.footers import Group, read_footers, reading_threads
+from pca_ops.connectors.parquet.footers import Footer, Group, read_footers, reading_threads
 from pca_ops.connectors.parquet.listing import list_parquet
 from pca_ops.connectors.parquet.reading import Pass
 from pca_ops.connectors.parquet.sizes import in_small_steps, widest_row_bytes
@@ -27,6 +27,7 @@ from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
 from pca_ops.errors import DataError, StorageError, listed
+from pca_ops.spec.filters import Filter
 
 _SMALL_GROUP_ROWS = 20_000  # Below this, setting up each column costs more than decoding it.
 _MEASURED_AT_ONCE = 500_000  # rows
@@ -57,6 +58,21 @@ class ParquetSource:
         part._key_bytes, part._check_stop = {}, _never_stopped
         part.listing = replace(self.listing, stamps={})
         return part
+
+    def narrowed(self, filters: Sequence[Filter]) -> Self:
+        """The same source, without the files whose folders' names rule them out."""
+        from pca_ops.data.filtering import filtered
+
+        def may_match(footer: Footer) -> bool:
+            values = self._columns.folder_values([condition.column for condition in filters], footer)
+            decided = [condition for condition in filters if condition.column in values.schema.names]
+            return not decided or filtered(values, decided).num_rows > 0
+
+        narrow = copy.copy(self)
+        narrow._footers = {name: footer for name, footer in self._footers.items() if may_match(footer)}
+        narrow.groups = [group for group in self.groups if group.file in narrow._footers]
+        narrow.row_count, narrow._key_bytes = sum(group.rows for group in narrow.groups), {}
+        return narrow
 
     def key_schema(self, selection: Selection) -> pa.Schema:
         self._columns.require(selection.columns, self._footers)
