@@ -45,7 +45,10 @@ def ranges_of(filters: Sequence[Filter], schema: pa.Schema) -> Iterator[Range]:
         is_ordered = pa.types.is_integer(kind) or pa.types.is_date(kind)
         if not (is_ordered or kind in (pa.string(), pa.large_string())):
             continue
-        values = typed_values(condition, kind).drop_null().to_pylist()
+        try:
+            values = typed_values(condition, kind).drop_null().to_pylist()
+        except OptionError:
+            continue  # The rows' own type decides, which may be wider than the one that was declared.
         if condition.comparison in ("==", "in") and len(values) <= _MOST_LISTED:
             yield Range(condition.column, among=values)
         elif is_ordered and condition.comparison in (">", ">="):

@@ -47,7 +47,7 @@ CONDITIONS = [
 ]
 
 
-@pytest.fixture(params=["local", "sqlite", "postgres", "mariadb"])
+@pytest.fixture(params=["local", "sqlite", "postgres", "mariadb", "mysql", "warehouse"])
 def reader(request):
     """One back end for each way to read rows."""
     return request.getfixturevalue(request.param)

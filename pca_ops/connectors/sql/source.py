@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import copy
+from collections.abc import Generator, Sequence
 from contextlib import closing
+from typing import Self
 
 import pyarrow as pa
 
 from pca_ops.connectors.source import Chunk
-from pca_ops.connectors.sql.dialect import Address, Dialect, Query
+from pca_ops.connectors.sql.dialect import Address, Dialect, Query, WritableDialect
 from pca_ops.connectors.sql.statement import Sql
 from pca_ops.connectors.sql.text import TableName
 from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
 from pca_ops.errors import OptionError
+from pca_ops.spec.filters import Filter
 from pca_ops.spec.locations import QueryLocation, TableLocation
 
 
@@ -34,6 +37,15 @@ class SqlSource:
     def tables_read(self) -> list[Address]:
         """The tables behind the rows. Ask before reading them."""
         return self._dialect.tables_read(self._query)
+
+    def narrowed(self, filters: Sequence[Filter]) -> Self:
+        """The same source, with the filters that the database can apply to a table in its statement."""
+        from pca_ops.connectors.sql.narrowing import narrowed_table
+
+        narrow = copy.copy(self)
+        if self._query.table and isinstance(self._dialect, WritableDialect):
+            narrow._query = narrowed_table(self._dialect, self._query.table, filters) or self._query
+        return narrow
 
     def key_schema(self, selection: Selection) -> pa.Schema | None:
         return self._dialect.key_schema(selection)
