@@ -98,4 +98,6 @@ def _acquire(claims: Claims, subject: object, control: Control) -> float:
                 log.warning("Taking over the lock on %s from a run that has gone silent.", subject)
                 claims.remove(name)
         time.sleep(random.uniform(0, pause))
+        if pause < _LONGEST_PAUSE_SECONDS <= 2 * pause:
+            log.info("Waiting for another run to finish publishing to %s.", subject)
         pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

@@ -13,8 +13,10 @@ import pytest
 
 import pca_ops
 from pca_ops import DataError, ModelError, OptionError, TargetError
-from pca_ops.connectors.files import mount, s3
+from pca_ops.connectors.files import azure as azure_store
+from pca_ops.connectors.files import mount, objects, s3
 from pca_ops.connectors.parquet import survey
+from pca_ops.control import Control
 from tests.support import stores
 from tests.support.oracles import features
 
@@ -87,6 +89,29 @@ def test_a_file_written_without_partition_is_not_replaced_by_one_partition(job, 
     with pytest.raises(TargetError, match="partitioned by none, and this run by 'ds'"):
         pca_ops.run(**job, partition={"ds": "2026-01-31"})
     assert len(files.read("scores.parquet")) == 200
+
+
+def test_a_run_that_is_stopped_after_its_first_part_leaves_azures_old_file(job, azure, monkeypatch):
+    bucket, send = azure, azure_store._Upload.send
+    job["target"] = bucket.location("scores.parquet")
+    pca_ops.run(**job)
+    features(20_000).to_parquet(job["source"])
+    monkeypatch.setattr(objects, "PART_BYTES", 2**17)
+    sent = []
+
+    def stop_once_a_part_is_sent(_):
+        if sent:
+            raise pca_ops.CancelledError("stopped")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(azure_store._Upload, "send", lambda *part: sent.append(send(*part)))
+        patch.setattr(Control, "check", stop_once_a_part_is_sent)
+        with pytest.raises(pca_ops.CancelledError):
+            pca_ops.run(**job)
+    assert len(sent) == 1
+    assert len(bucket.read("scores.parquet")) == 200
+    pca_ops.run(**job)
+    assert len(bucket.read("scores.parquet")) == 20_000
 
 
 def test_a_number_is_one_partition_however_it_is_padded(job, local):

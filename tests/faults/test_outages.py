@@ -1,7 +1,9 @@
 """Disks that fill, connections that drop and sources that change: a clear error, and the previous output intact."""
 
 import gc
+import json
 import os
+import re
 import resource
 import socket
 import subprocess
@@ -50,24 +52,24 @@ def cut_after(port, budget, direction):
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # from PyMySQL's abandoned cursor
 @pytest.mark.parametrize(("role", "direction"), [("source", "down"), ("target", "up")])
-@pytest.mark.parametrize("server", ["postgres", "mariadb", "s3"])
+@pytest.mark.parametrize("server", ["postgres", "mariadb", "s3", "azure", "gcs"])
 def test_a_dropped_connection(job, request, monkeypatch, server, role, direction):
     backend = request.getfixturevalue(server)
     job["target"] = backend.location("scores")
     pca_ops.run(**job)
     job["source"] = backend.write("features", features(30_000))
-    port = backend.engine.url.port if backend.is_database else int(backend.options["endpoint_url"].rpartition(":")[2])
-    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
-    with cut_after(port, 300_000, direction) as proxy:
-        if backend.is_database:
-            rerouted = {"url": backend.url.replace(f":{port}/", f":{proxy}/")}
-        else:
-            no_retries = {"config_kwargs": {"retries": {"max_attempts": 0}}}
-            rerouted = {
-                "storage_options": {**backend.options, "endpoint_url": f"http://127.0.0.1:{proxy}", **no_retries}
-            }
+    port = re.search(r"127\.0\.0\.1:(\d+)", str(job[role]))[1]
+    if server == "s3":
+        monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
+        job[role]["storage_options"] = {**backend.options, "config_kwargs": {"retries": {"max_attempts": 0}}}
+    elif server == "azure":
+        monkeypatch.setattr("azure.storage.blob.aio.ExponentialRetry.get_backoff_time", lambda *_: 0)
+    elif server == "gcs":
+        monkeypatch.setattr("gcsfs.retry.is_retriable", lambda _: False)
+    with cut_after(int(port), 300_000, direction) as proxy:
+        rerouted = json.loads(json.dumps(job[role]).replace(f"127.0.0.1:{port}", f"127.0.0.1:{proxy}"))
         with pytest.raises(StorageError, match=r"(?i)connect|closed|payload|SSL") as caught:
-            pca_ops.run(**{**job, role: job[role] | rerouted})
+            pca_ops.run(**{**job, role: rerouted})
     assert ("features" if role == "source" else "scores") in str(caught.value)
     assert len(backend.read("scores")) == 200
     del caught

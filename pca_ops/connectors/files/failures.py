@@ -33,7 +33,8 @@ _LASTING_STATUSES = {
     HTTPStatus.NOT_IMPLEMENTED,
 }
 # Stores' own codes, where the status alone misleads. A retry gets a new token, and sends its bytes again.
-_PASSING_CODES = {"BadDigest", "ExpiredToken", "IncompleteBody", "InvalidBlockList", "RequestTimeout"}
+# S3's answer to a HEAD has no body, so there its code is the bare status, whatever the cause.
+_PASSING_CODES = {"400", "BadDigest", "ExpiredToken", "IncompleteBody", "InvalidBlockList", "RequestTimeout"}
 _LASTING_CODES = {"BlobArchived", "BlobImmutableDueToPolicy", "ContainerNotFound", "NoSuchBucket"}
 # By name, since a client is imported only by the jobs that use it.
 _WRONG_OPTIONS = {"NoCredentialsError", "ParamValidationError", "PartialCredentialsError", "ProfileNotFound"}

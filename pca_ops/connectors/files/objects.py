@@ -65,11 +65,11 @@ class ObjectStore(Storage):
         kept = {Promise.ATOMIC_PUBLISH}
         if self.needs <= kept:
             return kept
-        # Among the claims, so that one which a killed run leaves is removed as theirs are.
-        probe = self.lock_folder / uuid.uuid4().hex
+        # A probe that a killed run leaves must go with the next: as a silent claim, or by having the same name.
+        probe = self.lock_folder / uuid.uuid4().hex if Promise.LOCK in self.needs else self.dataset / ".pca-probe"
         try:
-            self.write(probe, b"", ABSENT)
-            if not self.wrote(probe, b"", ABSENT):
+            # More than twice, since another run may remove it in between.
+            if not all(self.wrote(probe, b"", ABSENT) for _ in range(_ATTEMPTS)):
                 kept.add(Promise.CREATE_IF_ABSENT)
             if Promise.LOCK in self.needs and Promise.CREATE_IF_ABSENT in kept:
                 version = self.version(probe)
