@@ -4,6 +4,7 @@ import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,7 +18,7 @@ pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.usefixtures("spark")
 
 def together(monkeypatch, output, runs):
     """Both runs start to publish in the same instant."""
-    barrier, publish = threading.Barrier(len(runs), timeout=120), output._publish
+    barrier, publish = threading.Barrier(len(runs), timeout=60), output._publish
     monkeypatch.setattr(output, "_publish", lambda *arguments: (barrier.wait(), publish(*arguments)))
     with ThreadPoolExecutor(len(runs)) as pool:
         return list(pool.map(lambda options: pca_ops.run(**options), runs))
@@ -97,3 +98,17 @@ def test_a_table_refuses_a_model_that_is_unrelated_to_its_other_partitions(spark
     for ds in "ab":  # With its only partition replaced, the table is the new model's.
         pca_ops.run(**job, partition={"ds": ds})
     assert spark.table(f"{schema}.scores").count() == 400
+
+
+def test_a_target_inside_a_tables_folder_is_refused_on_every_object_store(job, bucket):
+    from pca_ops.connectors.connections import Connections
+    from pca_ops.control import Control
+    from pca_ops.engines.spark.overlap import refuse_table_overlaps
+    from pca_ops.spec.job import Job
+
+    scheme, name = bucket.root.split("://")
+    hadoops = {"s3": f"s3a://{name}", "gs": f"gs://{name}", "abfs": f"abfss://{name}@account.dfs.core.windows.net"}
+    table = SimpleNamespace(exists=lambda: True, details=lambda: {"Location": f"{hadoops[scheme]}/features"})
+    job |= {"source": {"table": "features"}, "target": bucket.location("features/scores"), "engine": "spark"}
+    with pytest.raises(pca_ops.TargetError, match="overlaps"):
+        refuse_table_overlaps(Job.parse(job), {"source": table}, Connections(Control()))

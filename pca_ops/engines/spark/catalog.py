@@ -13,11 +13,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
 from pyspark.sql.types import ArrayType, DataType
 
+from pca_ops.connectors.sql.text import name_parts
 from pca_ops.data.arrays import is_list, plain_type
 from pca_ops.engines.spark.cluster import Cluster, readable
 from pca_ops.errors import OptionError
 
-_NAME_PART = r'`((?:[^`]|``)+)`|"((?:[^"]|"")+)"|([^."`]+)'
 _MOST_DIGITS = 38
 _UNSIGNED = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64(), pa.uint64(): pa.decimal128(20)}
 
@@ -32,9 +32,8 @@ class Table:
     @classmethod
     def named(cls, cluster: Cluster, text: str) -> Self:
         """The table that a user's name stands for, whether or not it exists."""
-        found = re.findall(_NAME_PART, text)
-        parts = [tick.replace("``", "`") or quote.replace('""', '"') or bare for tick, quote, bare in found]
-        if not re.fullmatch(rf"(?:(?:{_NAME_PART})\.)*(?:{_NAME_PART})", text):
+        parts = name_parts(text)
+        if not parts or not all(parts):
             raise OptionError(f"Cannot read the table name {text!r}. Write name, schema.name or catalog.schema.name.")
         return cls(cluster, tuple(parts))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -30,6 +31,8 @@ from pca_ops.engines.spark.tasks import (
 from pca_ops.errors import DataError, OptionError, PCAError, StorageError
 from pca_ops.spec.engine import EngineOptions
 
+_shipping = threading.Lock()  # Spark fails if two runs on one session add the same file at once.
+_CLIENTS = ("pyspark", "py4j", "grpc")
 _DRIVER_BYTES = 32_000_000
 _PERMANENT = ("0A", "22", "42")  # SQLSTATE classes that a retry cannot mend: unsupported, data, names or rights.
 
@@ -41,6 +44,7 @@ class Cluster:
         self.control = connections.control
         self._open = partial(open_session, engine, connections)
         self._shipped = False
+        exits.enter_context(_translating_the_rest())
         # Entered now, so that the session closes after everything that a run opens later.
         self._exits = exits.enter_context(ExitStack())
 
@@ -78,7 +82,8 @@ class Cluster:
         """Run this package's code on each partition."""
         # No sooner: without artifact isolation, code that a closed session left unfetched fails the server's next jobs.
         if not self._shipped:
-            self.session.addArtifacts(code_archive(), pyfile=True)
+            with _shipping:
+                self.session.addArtifacts(code_archive(), pyfile=True)
             self._shipped = True
         return frame.mapInArrow(as_function(step), schema)
 
@@ -93,6 +98,17 @@ class Cluster:
                 reports = self.map(siblings, Merger(merge), REPORT_COLUMNS)
             rows = sorted(reports.collect(), key=lambda row: row[INDEX])
         return merged((row[REPORT] for row in rows), merge)
+
+
+@contextmanager
+def _translating_the_rest() -> Iterator[None]:
+    """Almost any use of a DataFrame or a setting may call the server, and so may fail outside an action."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__module__.partition(".")[0] not in _CLIENTS:
+            raise
+        raise readable(error) from None
 
 
 def _tagging(session: SparkSession) -> tuple[Callable[[str], object], ...]:

@@ -13,6 +13,13 @@ from pca_ops.errors import TargetError
 from pca_ops.spec.job import Job
 from pca_ops.spec.locations import PathLocation
 
+_SPELLINGS = {
+    r"^file:/+": "/",
+    r"^s3[an]:": "s3:",
+    r"^gcs:": "gs:",
+    r"^(?:abfss?|wasbs?|az)://([^@/]+)(?:@[^/]+)?": r"abfs://\1",
+}
+
 
 def refuse_table_overlaps(job: Job, tables: dict[str, Table], connections: Connections) -> None:
     """A table counts by its name, and by its folder where that can be compared with the job's paths."""
@@ -21,18 +28,13 @@ def refuse_table_overlaps(job: Job, tables: dict[str, Table], connections: Conne
     if len(names) == 2 and names[0] == names[1] and any(names[0]):
         raise TargetError(f"The source is the target, {tables['target']}, whose rows a run replaces. Use another.")
     paths = {role: _path(found["Location"]) for role, found in details.items() if "Location" in found}
-    on_s3 = any(isinstance(location, PathLocation) and location.path.startswith("s3") for location in job.locations)
-    folders = {
-        role: PathLocation.model_construct(path=path)
-        for role, path in paths.items()
-        if path.startswith("/") or (on_s3 and path.startswith("s3:"))
-    }
+    folders = {role: folder for role, path in paths.items() if (folder := _comparable(path, job))}
     refuse_overlaps(job.model_copy(update=folders), connections)
 
     if "source" in details and "source" not in paths and job.transforms and job.target:
-        written = (
-            connections.place(job.target).canonical if isinstance(job.target, PathLocation) else paths.get("target")
-        )
+        written = paths.get("target")
+        if isinstance(job.target, PathLocation):
+            written = connections.place(job.target).canonical
         if written and _reads(tables["source"], written):
             raise TargetError(
                 f"The source, {tables['source']}, reads the files of the target {job.target}, so a run would "
@@ -46,7 +48,19 @@ def _reads(view: Table, path: str) -> bool:
     return any(f"{_path(unquote(file))}/".startswith(f"{path.rstrip('/')}/") for file in files)
 
 
+def _comparable(path: str, job: Job) -> PathLocation | None:
+    """A table's folder as a location, if it is on the local disk or on the store of one of the job's paths."""
+    if path.startswith("/"):
+        return PathLocation.model_construct(path=path)
+    scheme = path.partition("://")[0]
+    for location in job.locations:
+        if isinstance(location, PathLocation) and _path(location.path).startswith(f"{scheme}://"):
+            return location.model_copy(update={"path": path})
+    return None
+
+
 def _path(uri: str) -> str:
     """Hadoop's URI, as `Place.canonical` spells it."""
-    path = re.sub(r"^file:/+", "/", re.sub(r"^s3[an]:", "s3:", uri))
-    return os.path.realpath(path) if path.startswith("/") else path
+    for hadoops, ours in _SPELLINGS.items():
+        uri = re.sub(hadoops, ours, uri)
+    return os.path.realpath(uri) if uri.startswith("/") else uri

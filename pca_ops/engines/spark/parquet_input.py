@@ -11,7 +11,7 @@ import pyarrow as pa
 from pca_ops.connectors.parquet.source import ParquetSource
 from pca_ops.data.selection import Selection
 from pca_ops.engines.spark.cluster import Cluster
-from pca_ops.engines.spark.rows import Feed
+from pca_ops.engines.spark.rows import TaskInputs
 from pca_ops.engines.spark.tasks import Batches
 from pca_ops.fitting.fitter import EXACT_UP_TO
 
@@ -33,7 +33,7 @@ class ParquetInput:
     def key_schema(self) -> pa.Schema:
         return self._source.key_schema(self._selection)
 
-    def feed(self, width: int) -> Feed:
+    def task_inputs(self, width: int) -> TaskInputs:
         ends = np.cumsum([group.size for group in self._source.groups])
         # A split of wide rows grows until it outweighs the summary that it sends.
         size = max(_SPLIT_BYTES, 16 * 8 * min(width, EXACT_UP_TO) ** 2)
@@ -44,19 +44,19 @@ class ParquetInput:
         count = self._splits or min(_MOST_SPLITS, count)
         middles = (ends + np.concatenate([[0], ends[:-1]])) / 2
         firsts = np.unique((middles / ends[-1] * count).astype(int), return_index=True)[1]
-        return self._feed(firsts.tolist())
+        return self._task_inputs(firsts.tolist())
 
-    def first_list(self) -> Feed:
-        return self._feed([0])
+    def first_list(self) -> TaskInputs:
+        return self._task_inputs([0])
 
     def verify(self) -> None:
         self._source.verify()
 
-    def _feed(self, firsts: list[int]) -> Feed:
+    def _task_inputs(self, firsts: list[int]) -> TaskInputs:
         groups = self._source.groups
         starts = [0, *accumulate(group.rows for group in groups)]
         splits = _Splits(self._source.part(groups), [*firsts, len(groups)], [starts[first] for first in firsts])
-        return Feed(self._cluster.session.range(0, len(firsts), 1, len(firsts)), len(firsts), splits)
+        return TaskInputs(self._cluster.session.range(0, len(firsts), 1, len(firsts)), len(firsts), splits)
 
 
 @dataclass(frozen=True)

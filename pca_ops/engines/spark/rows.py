@@ -24,7 +24,7 @@ from pca_ops.linalg.rows import Block, T
 
 
 @dataclass(frozen=True)
-class Feed:
+class TaskInputs:
     """A DataFrame with one partition a task, and how a task gets from its partition to rows."""
 
     frame: DataFrame
@@ -39,10 +39,10 @@ class Input(Protocol):
 
     def key_schema(self) -> pa.Schema: ...
 
-    def feed(self, width: int) -> Feed:
+    def task_inputs(self, width: int) -> TaskInputs:
         """`width` is the number of features, which for a list only its rows tell."""
 
-    def first_list(self) -> Feed:
+    def first_list(self) -> TaskInputs:
         """One task that meets the list column's first value, if there is one."""
 
     def verify(self) -> None:
@@ -83,12 +83,12 @@ class SparkRows:
 
     def each(self, work: Callable[[LocalRows], Any], merge: Merge, stage: str, footprint: int = 0) -> Any:
         """One pass: `work` on each part of the source, with the results merged in row order."""
-        feed = self.begin(stage)
-        return self.finish(self._gather(feed, work, merge, footprint))
+        inputs = self.begin(stage)
+        return self.finish(self._gather(inputs, work, merge, footprint))
 
-    def begin(self, stage: str) -> Feed:
+    def begin(self, stage: str) -> TaskInputs:
         self.cluster.control.begin(stage, self.count())
-        return self._source.feed(self.selection.width)
+        return self._source.task_inputs(self.selection.width)
 
     def finish(self, report: Report) -> Any:
         """The value of a pass that saw every row."""
@@ -102,9 +102,9 @@ class SparkRows:
         self.cluster.control.advance(report.tally.read)
         return value
 
-    def _gather(self, feed: Feed, work: Callable[[LocalRows], Any], merge: Merge, footprint: int = 0) -> Report:
-        task = Task(feed.reader, self.selection, self.budget, work)
-        return self.cluster.gather(self.cluster.map(feed.frame, task, REPORT_COLUMNS), feed.tasks, merge, footprint)
+    def _gather(self, inputs: TaskInputs, work: Callable[[LocalRows], Any], merge: Merge, footprint: int = 0) -> Report:
+        task = Task(inputs.reader, self.selection, self.budget, work)
+        return self.cluster.gather(self.cluster.map(inputs.frame, task, REPORT_COLUMNS), inputs.tasks, merge, footprint)
 
     def _value(self, report: Report) -> Any:
         self._source.verify()  # First, since a file that was replaced midway reads as a damaged one.

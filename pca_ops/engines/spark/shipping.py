@@ -43,7 +43,7 @@ def code_archive() -> str:
 
 
 @dataclass(frozen=True)
-class Parcel(Generic[T]):
+class Pickled(Generic[T]):
     """A pickled value. Credentials travel only in here: Spark shows settings and plans, but not a task's bytes."""
 
     content: bytes = field(repr=False)

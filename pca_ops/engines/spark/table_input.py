@@ -17,7 +17,7 @@ from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
 from pca_ops.engines.spark.catalog import Table, arrow_type
-from pca_ops.engines.spark.rows import Feed
+from pca_ops.engines.spark.rows import TaskInputs
 from pca_ops.engines.spark.tasks import Batches
 from pca_ops.errors import DataError, StorageError
 
@@ -64,13 +64,13 @@ class TableInput:
     def key_schema(self) -> pa.Schema:
         return self._keys
 
-    def feed(self, width: int) -> Feed:
+    def task_inputs(self, width: int) -> TaskInputs:
         reader = _Partitions(str(self), self._keys, self._names, self._sizes, self._in_order)
-        return Feed(self._frame, len(self._sizes), reader)
+        return TaskInputs(self._frame, len(self._sizes), reader)
 
-    def first_list(self) -> Feed:
+    def first_list(self) -> TaskInputs:
         present = self._frame.where(f"{self._frame.columns[0]} IS NOT NULL").limit(1)
-        return Feed(present, 1, _Partitions(str(self), self._keys, self._names, [], False))
+        return TaskInputs(present, 1, _Partitions(str(self), self._keys, self._names, [], False))
 
     def verify(self) -> None:
         """Spark fails a task whose file has gone, and table formats keep the files of old snapshots."""

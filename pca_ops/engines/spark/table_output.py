@@ -66,8 +66,8 @@ class TableOutput:
         fields = [StructField(f"c{index}", spark_type(field)) for index, field in enumerate(scorer.schema)]
         schema = StructType([*fields, StructField(INDEX, LongType()), StructField(REPORT, BinaryType())])
         output = [pa.field(field.name, arrow_type(field.dataType)) for field in fields]
-        feed = rows.begin("Transforming")
-        task = Task(feed.reader, rows.selection, rows.budget, partial(_score, scorer, output), output)
+        inputs = rows.begin("Transforming")
+        task = Task(inputs.reader, rows.selection, rows.budget, partial(_score, scorer, output), output)
         name = self._table.parts[-1].lower()
         for other in self._table.siblings("pca_staged_"):
             if is_abandoned(other.parts[-1], name):
@@ -75,11 +75,11 @@ class TableOutput:
         staging = self._table.sibling(staging_name(name))
         try:
             with self._cluster.running():
-                writer = self._cluster.map(feed.frame, task, schema).write
+                writer = self._cluster.map(inputs.frame, task, schema).write
                 writer.option("parquet.enable.dictionary", False).saveAsTable(staging.sql)  # Scores never repeat.
                 staged = self._cluster.session.table(staging.sql)
             reports = staged.where(f"{INDEX} IS NOT NULL").selectExpr(INDEX, REPORT)
-            outliers = rows.finish(self._cluster.gather(reports, feed.tasks, Outliers.merge))
+            outliers = rows.finish(self._cluster.gather(reports, inputs.tasks, Outliers.merge))
             scores = staged.where(f"{INDEX} IS NULL").drop(INDEX, REPORT).toDF(*scorer.schema.names)
             count = rows.tally.read - rows.tally.dropped
             yield Staged(outliers, partial(self._publish, scores, count, replacement))

@@ -21,7 +21,7 @@ from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
 from pca_ops.engines.base import Tally
 from pca_ops.engines.passes import LocalRows
-from pca_ops.engines.spark.shipping import Parcel
+from pca_ops.engines.spark.shipping import Pickled
 from pca_ops.engines.threads import limited_to
 from pca_ops.errors import PCAError, StorageError
 from pca_ops.linalg.rows import merge_optional
@@ -103,16 +103,16 @@ def merged(pickled: Iterator[bytes], merge: Merge) -> Report:
 
 def as_function(step: Callable[[Batches], Batches]) -> Callable[[Batches], Batches]:
     """For `mapInArrow`. A failure is raised, so that Spark tries again, as one line with no secret for its logs."""
-    parcel = Parcel.of(step)
+    pickled = Pickled.of(step)
 
     def pca_ops(batches: Batches) -> Batches:  # Spark's plans show this name.
-        opened = parcel.open()
+        opened = pickled.open()
         try:
             yield from opened(batches)
             return
         except Exception as error:
             text = str(error) if isinstance(error, PCAError) else f"{type(error).__name__}: {error}"
-        raise StorageError(" ".join(parcel.scrub(text).splitlines()))
+        raise StorageError(" ".join(pickled.scrub(text).splitlines()))
 
     return pca_ops
 
