@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -18,7 +19,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import pca_ops
-from pca_ops import DataError
+from pca_ops import DataError, TargetError
 from tests.support.oracles import features
 
 ROWS = 150  # More than an int8 can index.
@@ -196,6 +197,20 @@ def test_keys_of_two_families_arrive_unchanged_or_are_refused(job, folder, famil
         return
     assert refusal.startswith("Column 'key'")
     assert not Path(job["target"]).exists()
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("families", [*((family, family) for family in FAMILIES), *NEIGHBOURS], ids=" then ".join)
+def test_a_later_partition_leaves_a_folder_that_every_reader_opens(job, folder, tmp_path, families, seed):
+    random, target = Random(f"{families} {seed}"), tmp_path / "scores"
+    expected = []
+    for day, family in enumerate(random.sample(families, 2)):
+        keys = write_files(folder, [random.choice(FAMILIES[family])], random)
+        with suppress(DataError, TargetError):
+            pca_ops.run(**{**job, "target": target}, missing="drop", partition={"day": day})
+            expected += keys
+    assert expected
+    assert_every_reader_finds(expected, str(target))
 
 
 @pytest.mark.parametrize("rows", [500, 40_000], ids=["joined", "streamed"])
