@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -124,7 +125,7 @@ def main() -> None:
     parser.add_argument("--only", type=int, nargs="+", metavar="NUMBER", help="run only these of them")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--size", type=float, default=1.0, help="a factor for the number of rows")
-    parser.add_argument("--data", type=Path, help="keep the data in this folder; it takes about 13 GB for a seed")
+    parser.add_argument("--data", type=Path, help="keep the data in this folder; it takes about 11 GB for a seed")
     arguments = parser.parse_args()
     prepare_contenders()
     if arguments.data:
@@ -132,7 +133,7 @@ def main() -> None:
 
     print_row(*COLUMNS)
     print_row(*COLUMNS.values())
-    outcomes = []
+    outcomes, began = [], time.perf_counter()
     for number, shape in enumerate(draw(arguments.seed, arguments.count, arguments.size), start=1):
         if arguments.only and number not in arguments.only:
             continue
@@ -140,7 +141,7 @@ def main() -> None:
             source = source_of(shape, arguments.data or Path(out))
             outcomes.append(measure(shape, source, Path(out), arguments.repeats))
         print_row(number, shape, *outcomes[-1].cells())
-    print(f"\n{summary(outcomes)}")
+    print(f"\n{summary(outcomes)}\n- This run took {(time.perf_counter() - began) / 60:.1f} minutes.")
 
 
 if __name__ == "__main__":

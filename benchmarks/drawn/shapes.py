@@ -10,7 +10,7 @@ import numpy as np
 NARROWEST, WIDEST = 10, 20_000
 FACTORS = 400  # The spectrum falls over this many directions, and is flat beyond them.
 # Each workload takes a few seconds, so that starting Python does not decide it, and twenty take ten minutes.
-_MEGABYTES = (500, 900)
+_MEGABYTES = (450, 750)
 _MOST_PRODUCTS = 1.5e12  # rows × width² × bytes a value, for the widths at which a scatter matrix is practical
 _MOST_COLUMN_CHUNKS = 300_000
 _MOST_FILES = 2000
