@@ -63,6 +63,7 @@ def test_a_query_runs_once_and_keeps_its_order(job, database, tmp_path):
     assert pd.read_parquet(tmp_path / "out")["id"].tolist() == list(range(199, -1, -1))
 
 
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb"], indirect=True)
 def test_a_transform_streams_into_the_database_that_it_reads(job, database):
     pca_ops.run(**job)
     database.write("features", features(50_000))
@@ -200,6 +201,7 @@ def test_sqlites_own_quotes_booleans_and_integers(job, database, tmp_path):
         pca_ops.run(**{**job, "source": tmp_path / "in.parquet"}, partition={"live": True})
 
 
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb"], indirect=True)
 def test_a_retry_completes_a_version_in_the_database_that_it_reads(job, database, monkeypatch):
     monkeypatch.setattr("pca_ops.connectors.sql.sqlite.LOCK_SECONDS", 2)
     database.write("features", features(50_000))

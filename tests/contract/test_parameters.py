@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import pca_ops
-from pca_ops import OptionError
+from pca_ops import DataError, OptionError
 from tests.support.oracles import features
 
 EVERY_ID = list(range(40))
@@ -64,6 +64,17 @@ def test_a_list_that_cannot_be_bound_is_refused(selected):
 
 def test_the_text_stays_as_written(selected):
     assert selected("id < 2", prefix="\ufeff") == [0, 1]
+    assert selected("id < 2 -- the first two") == [0, 1]
     assert selected("id < :limit and c <> ':limit;' order by id", limit=2) == [0, 1]
     with pytest.raises(OptionError, match="does not end"):
         selected("c = 'c1")
+
+
+@pytest.mark.parametrize("database", ["mariadb"], indirect=True)
+def test_a_comment_that_mysql_runs_is_kept(selected):
+    assert selected("id < 5 /*! and id > 2 */;") == [3, 4]
+
+
+def test_a_value_that_the_driver_cannot_bind_is_not_a_bug(selected):
+    with pytest.raises(DataError):
+        selected("id = :v", v={"a": 1})

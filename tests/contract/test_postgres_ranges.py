@@ -6,6 +6,7 @@ import sqlalchemy as sa
 
 import pca_ops
 from pca_ops import DataError
+from pca_ops.connectors.sql.postgres import dialect
 from pca_ops.connectors.sql.postgres.driver import PostgresDriver
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
 
@@ -68,3 +69,25 @@ def test_an_error_names_its_row_and_frees_the_table(job, postgres):
     with pytest.raises(DataError, match="'f_1', first in row 20,001"):
         pca_ops.run(**job)
     postgres.sql("SET lock_timeout = '5s'", "DROP TABLE features")
+
+
+def test_long_keys_outside_the_pages_are_not_all_read_ahead(job, postgres, monkeypatch, readers):
+    long_notes = "CASE WHEN id BETWEEN 30000 AND 30499 THEN repeat('0', 100000) END AS note"
+    postgres.sql(f"CREATE TABLE noted AS SELECT *, {long_notes} FROM features")
+    batches, read_table, received, handed_on, held = PostgresDriver.batches, dialect.read_table, [], [], []
+
+    def counted(read, sizes):
+        def counting(*arguments):
+            for batch in read(*arguments):
+                sizes.append(batch.nbytes)
+                held.append(sum(received) - sum(handed_on))
+                yield batch
+
+        return counting
+
+    monkeypatch.setattr(PostgresDriver, "batches", counted(batches, received))
+    monkeypatch.setattr(dialect, "read_table", counted(read_table, handed_on))
+    assert_every_row_once({**job, "source": postgres.location("noted"), "keys": ["id", "note"]})
+    assert len(readers) == 4
+    assert sum(received) > 50e6
+    assert max(held) < 8e6

@@ -74,11 +74,14 @@ def test_a_database_that_cannot_roll_back_is_only_a_source(job, database, tmp_pa
 
 
 @pytest.mark.parametrize("database", ["warehouse"], indirect=True)
-def test_runs_take_turns_on_a_database_that_we_do_not_know(job, database):
-    day(job, "one", features(3000))
+def test_runs_take_turns_on_a_database_that_we_do_not_know(job, database, caplog):
+    pca_ops.run(**job, mode="fit")
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: day(job, "two"), range(8)))
-    assert counts(database) == {"one": 3000, "two": 3000}
+        list(pool.map(lambda ds: day(job, ds, mode="transform"), ["one", "two", "two", "two"] * 2))
+    assert counts(database) == {"one": 200, "two": 200}
+    caplog.clear()
+    day(job, "three")
+    assert "Could not index" not in caplog.text
 
 
 @pytest.mark.parametrize("database", ["mariadb", "mysql"], indirect=True)
@@ -102,6 +105,9 @@ def test_a_column_that_a_later_run_adds_to_the_partition_is_required_too(job, da
     features().to_parquet(job["source"])
     two_regions(job)
     assert_a_coarser_run_is_refused(job, database)
+    if database.url.startswith(("postgresql", "mysql")):
+        limited = {"url": restricted(database, TABLES), "table": "scores"}
+        assert_a_coarser_run_is_refused({**job, "target": limited}, database)
 
 
 @on_servers

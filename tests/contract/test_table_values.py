@@ -124,6 +124,7 @@ def test_a_text_that_stops_being_a_list_is_named(job, sqlite):
         pca_ops.run(**{**job, "source": sqlite.location("features"), "features": "emb"})
 
 
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb"], indirect=True)
 def test_long_keys_come_in_batches_within_the_budget(job, database, monkeypatch):
     """The first keys are short, and PostgreSQL keeps the long ones outside the table's pages."""
     frame = features(30_000).assign(note=lambda rows: np.where(rows["id"].between(20_000, 21_999), "long", "short"))

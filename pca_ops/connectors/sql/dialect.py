@@ -101,6 +101,7 @@ class WritableDialect(Dialect):
 
     max_name_bytes: int
     max_columns = 1000
+    reflects_indexes = True
 
     @abstractmethod
     def transaction(self, table: TableName) -> AbstractContextManager[None]:

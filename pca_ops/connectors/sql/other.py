@@ -39,6 +39,7 @@ class OtherDatabase(AlchemyDialect):
     """The lock is a row of `pca_locks`: no database with transactions lets two of them change one row at once."""
 
     syntax = ""  # sqlglot's common ground
+    reflects_indexes = False
 
     def __init__(self, driver: AlchemyDriver) -> None:
         super().__init__(driver)

@@ -35,13 +35,13 @@ class _Binding:
 def parse_query(text: str, parameters: Mapping[str, object], syntax: str) -> Query:
     """One statement, with a value in place of each `:name`. `syntax` is sqlglot's name for the dialect."""
     text = text.lstrip(_BYTE_ORDER_MARK)
-    tokens = _one_statement(text, syntax)
+    text, tokens = _one_statement(text, syntax)
     pieces: list[str | Value | Among] = []
     position = 0
     for binding in _bindings(text, tokens, parameters):
         pieces += [text[position : tokens[binding.first].start], binding.bound]
         position = tokens[binding.last].end + 1
-    pieces.append(text[position : tokens[-1].end + 1])
+    pieces.append(text[position:] + "\n")  # The line break ends a trailing comment.
     return Query(Sql(*pieces), has_limit=_has_limit(tokens))
 
 
@@ -59,18 +59,19 @@ def tables_named(text: str, syntax: str) -> set[TableName]:
     return {TableName(None, name) for name in names} | {TableName(*pair) for pair in pairwise(names)}
 
 
-def _one_statement(text: str, syntax: str) -> list[Token]:
+def _one_statement(text: str, syntax: str) -> tuple[str, list[Token]]:
+    """The text and the tokens that come before the closing semicolon."""
     try:
         tokens = sqlglot.tokenize(text, syntax)
     except SqlglotError:
         raise OptionError("Option 'sql' has a quote or a comment that does not end.") from None
     while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
-        tokens.pop()
+        text = text[: tokens.pop().start]
     if not tokens:
         raise OptionError("Option 'sql' holds no statement. Give a query.")
     if any(token.token_type == TokenType.SEMICOLON for token in tokens):
         raise OptionError("Option 'sql' holds more than one statement. Give a single query.")
-    return tokens
+    return text, tokens
 
 
 def _bindings(text: str, tokens: list[Token], parameters: Mapping[str, object]) -> Iterator[_Binding]:

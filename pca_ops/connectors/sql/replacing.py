@@ -57,7 +57,8 @@ class TableReplacement:
         """Create the tables and the index. This may commit, so it comes before any change to rows."""
         assert self._replacement.layout, "rows are written with their layout"
         needs_records = self._partition and not self._records.table.columns
-        needs_index = self._partition and self._table.columns and not self._indexed
+        indexed = self._indexed if self._dialect.reflects_indexes else self._partitioned_by()
+        needs_index = self._table.columns and not set(self._partition) <= set(indexed)
         if not (needs_records or needs_index) and all(t.columns for t in (self._table, *self._sides.tables.values())):
             return
         self.check()

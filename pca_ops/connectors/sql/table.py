@@ -27,9 +27,11 @@ class Table:
 
     def create(self, schema: pa.Schema, indexed: Iterable[str] = ()) -> None:
         """Create the table unless it exists. This may commit, so it comes before any change to rows."""
-        if not self.columns:
+        if self.columns:
+            return
+        if not self.dialect.columns(self.name):  # Another run may have had the lock during an earlier CREATE.
             self.dialect.create(self.name, schema, list(indexed))
-            self.columns = self.dialect.columns(self.name)
+        self.columns = self.dialect.columns(self.name)
 
     def matching(self, values: Mapping[str, Any]) -> Sql:
         """The condition that these columns hold exactly these values."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from operator import length_hint
+from contextlib import closing, contextmanager, suppress
+from operator import itemgetter, length_hint
 from typing import Any
 
 import pyarrow as pa
@@ -34,7 +34,9 @@ class AlchemyDriver:
             raise self.not_installed(error) from None
         except (TypeError, ValueError, AttributeError, sa.exc.ArgumentError) as error:
             raise OptionError(f"The driver does not take an option of {self.where}: {error}") from None
-        except OSError as error:
+        except PCAError:
+            raise
+        except Exception as error:  # A hook may raise anything, as when the issuer of its token is down.
             raise StorageError(f"Cannot connect to {self.where}: {error}") from None
         self.native: Any = self.connection.connection.driver_connection
 
@@ -79,7 +81,8 @@ class AlchemyDriver:
                 while part := result.fetchmany(_ROWS_AT_ONCE):
                     held += part
                     size += len(part) * len(part[0]) * _OBJECT_BYTES
-                    size += sum(length_hint(row[place]) for row in part for place in sized)
+                    for place in sized:
+                        size += sum(map(length_hint, map(itemgetter(place), part)))
                     if size >= most_bytes:
                         yield held
                         held, size = [], 0
@@ -95,13 +98,10 @@ class AlchemyDriver:
         self, query: Sql, names: list[str], readers: Mapping[str, ToArrow], sized: list[str], most_bytes: int
     ) -> Generator[pa.RecordBatch]:
         """Of a query whose columns are `names`, those that have a reader."""
-        parts = self.rows(query, list(map(names.index, sized)), most_bytes)
-        try:
+        with closing(self.rows(query, list(map(names.index, sized)), most_bytes)) as parts:
             for rows in parts:
                 values = dict(zip(names, zip(*rows, strict=True), strict=True))
                 yield pa.record_batch({name: to_arrow(values[name]) for name, to_arrow in readers.items()})
-        finally:
-            parts.close()
 
     def load(self, into: str, columns: Sequence[Sequence[Any]]) -> None:
         """Insert rows, given by column. `into` is the quoted table, with its columns in parentheses."""
@@ -130,7 +130,7 @@ class AlchemyDriver:
             raise self.error_type(error)(f"The database, for {self.where}: {error.orig}") from None
         except (sa.exc.UnreflectableTableError, sa.exc.NoSuchTableError) as error:
             raise DataError(f"The database, for {self.where}: {error}") from None
-        except (sa.exc.StatementError, OverflowError, UnicodeError) as error:
+        except (sa.exc.StatementError, OverflowError, UnicodeError, TypeError, NotImplementedError) as error:
             cause = getattr(error, "orig", error)
             raise DataError(f"The driver cannot carry a value of {self.where}: {cause}") from None
 

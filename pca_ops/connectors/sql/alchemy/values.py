@@ -87,9 +87,8 @@ def python_values(column: pa.Array, field: pa.Field) -> list[Any]:
         column = cast_exactly(column, field.with_type(pa.timestamp("us", kind.tz)))
     if pa.types.is_time(kind):
         column = cast_exactly(column, field.with_type(pa.time64("us")))
-    if (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)) and not column.null_count:
-        return list(column.to_numpy().tolist())
-    values: list[Any] = column.to_pylist()
+    is_number = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
+    values: list[Any] = column.to_numpy().tolist() if is_number and not column.null_count else column.to_pylist()
     if is_list(kind):
         return [None if value is None else json.dumps(value) for value in values]
     return as_texts(values) if field.type == pa.uuid() else values
