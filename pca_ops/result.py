@@ -39,6 +39,7 @@ class Result:
     drift: dict[str, Any] | None = None
     window: dict[str, Any] | None = None
     values_filled: dict[str, int] = field(default_factory=dict)
+    unseen_levels: dict[str, int] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """The result as plain JSON values."""

@@ -33,7 +33,10 @@ def lineage_of(run: Outcome, succeeded: bool) -> OperatorLineage:  # type: ignor
         statistics = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(rowCount=result.rows_written)
         target.outputFacets = {"outputStatistics": statistics}
         if run.layout and run.version:
-            target.facets = {"schema": _schema(run.layout), "columnLineage": _columns(run.layout, run.version, origins)}
+            target.facets = {
+                "schema": _schema(run.layout),
+                "columnLineage": _columns(run, run.layout, run.version, origins),
+            }
         outputs.append(target)
         for table in (result.variance, result.loadings):
             if isinstance(table, dict) and isinstance(job.target, TableLocation) and "table" in table:
@@ -56,13 +59,13 @@ def _schema(layout: Layout) -> schema_dataset.SchemaDatasetFacet:
     )
 
 
-def _columns(layout: Layout, version: Version, origins: Origins) -> columns.ColumnLineageDatasetFacet:
+def _columns(run: Outcome, layout: Layout, version: Version, origins: Origins) -> columns.ColumnLineageDatasetFacet:
     def fields(names: list[str], subtype: str, description: str | None = None) -> columns.Fields:
         found = dict.fromkeys(origin for name in names for origin in origins.of_column(name))
         how = [columns.Transformation("DIRECT", subtype)]
         return columns.Fields([columns.InputField(*origin, how) for origin in found], description)
 
-    features = version.projection.schema.columns
+    features = run.source_columns
     note = f"PCA model version {version.number}"
     if len(features) > MOST_FEATURES:
         note += f"; only the first {MOST_FEATURES} of {len(features):,} features are listed"

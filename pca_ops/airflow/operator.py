@@ -38,6 +38,8 @@ OPTIONS = (
     "exclude",
     "keys",
     "n_components",
+    "categorical",
+    "prepare",
     "center",
     "center_output",
     "scale",
@@ -57,6 +59,7 @@ OPTIONS = (
     "align",
     "window",
     "emit",
+    "output",
     "engine",
 )
 _MAY_HOLD_SECRETS = ("source", "target", "model", "engine")
@@ -82,10 +85,12 @@ class PCAOperator(BaseOperator):
     :param target: A Parquet file, a folder or a table to write.
     :param model: The folder or database that holds the model's versions.
     :param mode: auto fits only if no model is stored, then transforms. Default: auto.
-    :param features: Column names or globs, or one list column.
+    :param features: Names or globs of columns of numbers or lists.
     :param exclude: Names or globs taken out of features.
     :param keys: Columns carried to the output unchanged.
-    :param n_components: A count, or the share of variance to explain.
+    :param n_components: A count, the share of variance to explain, auto or all.
+    :param categorical: Names or globs of columns to read as categories.
+    :param prepare: A rule for each name or glob: missing, clip, transform, from, max_levels.
     :param center: Subtract the mean before the fit. Default: true.
     :param center_output: Subtract the mean before projecting. Default: true.
     :param scale: Standardise the features; keep reuses the previous version's scale. Default: false.
@@ -105,6 +110,7 @@ class PCAOperator(BaseOperator):
     :param align: How a refit follows the last fit. Default: match.
     :param window: Fit on the summaries of this many newest partitions.
     :param emit: What each row holds. Default: columns.
+    :param output: The scores' prefix, dtype, first, normalize.
     :param engine: local, or Spark's settings.
     :param assets: Announce the target and the model as assets.
     """
@@ -126,6 +132,8 @@ class PCAOperator(BaseOperator):
         exclude: Sequence[Any] | Late = None,
         keys: Sequence[Any] | Late = None,
         n_components: float | Late = None,
+        categorical: Sequence[Any] | Late = None,
+        prepare: Mapping[str, Any] | Late = None,
         center: bool | Late = None,
         center_output: bool | Late = None,
         scale: bool | Literal["keep"] | Late = None,
@@ -145,6 +153,7 @@ class PCAOperator(BaseOperator):
         align: Literal["match", "procrustes", "none"] | Late = None,
         window: int | Late = None,
         emit: Literal["columns", "vector", "reconstruction"] | Late = None,
+        output: Mapping[str, Any] | Late = None,
         engine: Mapping[str, Any] | Literal["local", "spark"] | Late = None,
         assets: bool = True,
         **kwargs: Any,

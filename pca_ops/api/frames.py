@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.data.arrays import from_rows, from_vector
+from pca_ops.data.arrays import from_vector
 from pca_ops.data.blocks import checked, encode, never_sized, sized_by
 from pca_ops.data.budget import Budget
-from pca_ops.data.selection import Columns, Selection, not_numeric
+from pca_ops.data.columns import Columns
+from pca_ops.data.selection import Selection
 from pca_ops.engines.threads import in_order, merge_all
 from pca_ops.errors import DataError, listed
 from pca_ops.linalg.rows import Array, Block, T
-from pca_ops.model.features import FeatureSchema
 
 _WHERE = "the data"
 
@@ -45,6 +45,10 @@ class Frame:
         """A pandas frame's own column labels, by their text."""
         return dict(zip(self.names, self._data.columns, strict=True)) if self._library == "pandas" else {}
 
+    @property
+    def is_matrix(self) -> bool:
+        return self._matrix is not None
+
     def numbers(self, names: list[str]) -> Array | None:
         """These columns as one matrix, where they are plain numbers that need no reading through Arrow."""
         if self._matrix is not None:
@@ -56,7 +60,7 @@ class Frame:
         kinds = set(part.dtypes.tolist())
         if not all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds):
             return None
-        return np.asarray(part.to_numpy(np.float32 if kinds == {np.dtype("float32")} else np.float64))
+        return np.asarray(part.to_numpy(_float_type(kinds)))
 
     def columns(self) -> Columns:
         if self._matrix is not None:
@@ -69,7 +73,7 @@ class Frame:
 
     def rows(self, selection: Selection, budget: Budget, values: Array | None = None) -> FrameRows:
         """`values` are the features' `numbers`, where the caller has them already."""
-        if values is None and not selection.list_columns:
+        if values is None and not selection.list_columns and not selection.features.categories:
             values = self.numbers(selection.feature_columns)
         if values is not None:
             weights = self.numbers([selection.weight]) if selection.weight else None
@@ -83,30 +87,32 @@ class Frame:
             raise never_sized(selection, _WHERE)
         return FrameRows(self.length, selection, budget, partial(_table_block, table, selection))
 
-    def like(self, values: Array, schema: FeatureSchema, labels: Mapping[str, Hashable] | None = None) -> Any:
-        """New columns for the same rows, in the same kind of table."""
+    def like(self, values: Array, names: list[str], labels: Mapping[str, Hashable] | None = None) -> Any:
+        """New columns of numbers for the same rows, in the same kind of table."""
         if self._matrix is not None:
             return values[0] if np.ndim(self._data) == 1 else values
-        names, as_list = schema.names, schema.lists[0].column if schema.lists else None
-        if self._library == "pandas":
-            import pandas as pd
+        if self._library != "pandas":
+            return self.like_table(pa.Table.from_arrays(list(map(from_vector, values.T)), names))
+        import pandas as pd
 
-            labels = labels or {}
-            if as_list:
-                return pd.DataFrame(
-                    {labels.get(as_list, as_list): list(np.ascontiguousarray(values))}, index=self._data.index
-                )
-            labelled = [labels.get(name, name) for name in names]
-            return pd.DataFrame(values, index=self._data.index, columns=labelled, copy=False)
-        columns = {as_list: from_rows(values)} if as_list else dict(zip(names, map(from_vector, values.T), strict=True))
-        table = pa.Table.from_pydict(columns)
-        return sys.modules["polars"].from_arrow(table) if self._library == "polars" else table
+        return pd.DataFrame(values, index=self._data.index, columns=_labelled(names, labels), copy=False)
+
+    def like_table(self, table: pa.Table, labels: Mapping[str, Hashable] | None = None) -> Any:
+        """New columns of any type for the same rows. A matrix cannot hold them, so it gets a pandas frame."""
+        if self._library == "polars":
+            return sys.modules["polars"].from_arrow(table)
+        if self._library not in ("pandas", "numpy"):
+            return table
+        frame = table.to_pandas().set_axis(_labelled(table.column_names, labels), axis=1)
+        return frame if self.is_matrix else frame.set_axis(self._data.index)
 
     def _pandas_columns(self, names: list[str]) -> Any:
         position = {name: index for index, name in enumerate(self.names)}
         return self._data.iloc[:, [position[name] for name in names]]
 
     def _table(self, names: list[str]) -> pa.Table:
+        if self._matrix is not None:
+            return pa.table({name: self._matrix[:, self.names.index(name)] for name in names})
         if self._library != "pandas":
             return self._data.select(names)
         columns = {}
@@ -114,7 +120,7 @@ class Frame:
             try:
                 columns[name] = pa.array(series, from_pandas=True)
             except pa.ArrowException as error:
-                raise not_numeric({name: str(error)}, _WHERE) from None
+                raise DataError(f"Column {name!r} of {_WHERE} mixes types ({error}). Give it one.") from None
         return pa.table(columns)
 
 
@@ -141,6 +147,10 @@ class FrameRows:
         return in_order((partial(task, rows) for rows in slices), workers, self.budget.threads)
 
 
+def _labelled(names: list[str], labels: Mapping[str, Hashable] | None) -> list[Hashable]:
+    return [(labels or {}).get(name, name) for name in names]
+
+
 def _matrix_block(values: Array, weights: Array | None, selection: Selection, rows: slice) -> Block:
     block_weights = None if weights is None else weights[rows, 0].astype(float)
     return checked(Block(values[rows], np.arange(rows.start, rows.stop), block_weights), selection, _WHERE)[0]
@@ -149,6 +159,10 @@ def _matrix_block(values: Array, weights: Array | None, selection: Selection, ro
 def _table_block(table: pa.Table, selection: Selection, rows: slice) -> Block:
     batches = table[rows].to_batches()
     return encode(batches[0] if len(batches) == 1 else pa.concat_batches(batches), selection, rows.start, _WHERE).block
+
+
+def _float_type(kinds: set[np.dtype[Any]]) -> type[np.floating[Any]]:
+    return np.float32 if kinds <= {np.dtype("float32"), np.dtype("float16")} else np.float64
 
 
 def _by_label(data: Any, names: list[str]) -> Any:
@@ -168,7 +182,7 @@ def _as_matrix(data: Any, names: list[str] | None) -> Array:
         matrix = np.asarray(np.ma.filled(data.astype(float), np.nan) if np.ma.isMaskedArray(data) else data)
         if matrix.dtype.kind not in "fiubO" or not matrix.ndim:
             raise TypeError(f"it is {type(data).__name__} of {matrix.dtype}")
-        matrix = matrix if matrix.dtype == np.float32 else matrix.astype(float, copy=False)
+        matrix = matrix.astype(_float_type({matrix.dtype}), copy=False)
     except (TypeError, ValueError) as error:
         raise DataError(f"The data must be a DataFrame, an Arrow table or a matrix of real numbers: {error}.") from None
     matrix = matrix[None] if matrix.ndim == 1 and names else matrix

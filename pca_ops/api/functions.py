@@ -43,6 +43,8 @@ def run(
     exclude: Sequence[Any] | str | None = None,
     keys: Sequence[Any] | str | None = None,
     n_components: float | str | None = None,
+    categorical: Sequence[Any] | str | None = None,
+    prepare: Mapping[str, Any] | None = None,
     center: bool | None = None,
     center_output: bool | None = None,
     scale: bool | Literal["keep"] | None = None,
@@ -62,6 +64,7 @@ def run(
     align: Literal["match", "procrustes", "none"] | None = None,
     window: int | None = None,
     emit: Literal["columns", "vector", "reconstruction"] | None = None,
+    output: Mapping[str, Any] | None = None,
     engine: Mapping[str, Any] | Literal["local", "spark"] | None = None,
     **unknown: Never,
 ) -> Result:
@@ -73,10 +76,12 @@ def run(
     :param target: A Parquet file, a folder or a table to write.
     :param model: The folder or database that holds the model's versions.
     :param mode: auto fits only if no model is stored, then transforms. Default: auto.
-    :param features: Column names or globs, or one list column.
+    :param features: Names or globs of columns of numbers or lists.
     :param exclude: Names or globs taken out of features.
     :param keys: Columns carried to the output unchanged.
-    :param n_components: A count, or the share of variance to explain.
+    :param n_components: A count, the share of variance to explain, auto or all.
+    :param categorical: Names or globs of columns to read as categories.
+    :param prepare: A rule for each name or glob: missing, clip, transform, from, max_levels.
     :param center: Subtract the mean before the fit. Default: true.
     :param center_output: Subtract the mean before projecting. Default: true.
     :param scale: Standardise the features; keep reuses the previous version's scale. Default: false.
@@ -96,6 +101,7 @@ def run(
     :param align: How a refit follows the last fit. Default: match.
     :param window: Fit on the summaries of this many newest partitions.
     :param emit: What each row holds. Default: columns.
+    :param output: The scores' prefix, dtype, first, normalize.
     :param engine: local, or Spark's settings.
     :param unknown: Any other name is refused, with the nearest known one.
     :return: The run's figures, and the locations of what it wrote.
@@ -126,6 +132,8 @@ def fit(
     features: Sequence[Any] | str | None = None,
     exclude: Sequence[Any] | str | None = None,
     n_components: float | str | None = None,
+    categorical: Sequence[Any] | str | None = None,
+    prepare: Mapping[str, Any] | None = None,
     center: bool | None = None,
     center_output: bool | None = None,
     scale: bool | Literal["keep"] | None = None,
@@ -144,9 +152,11 @@ def fit(
     Every column is a feature unless `features` says less, and an option left at None takes its default.
 
     :param data: A pandas, Polars or Arrow table, or a matrix.
-    :param features: Column names or globs, or one list column.
+    :param features: Names or globs of columns of numbers or lists.
     :param exclude: Names or globs taken out of features.
-    :param n_components: A count, or the share of variance to explain.
+    :param n_components: A count, the share of variance to explain, auto or all.
+    :param categorical: Names or globs of columns to read as categories.
+    :param prepare: A rule for each name or glob: missing, clip, transform, from, max_levels.
     :param center: Subtract the mean before the fit. Default: true.
     :param center_output: Subtract the mean before projecting. Default: true.
     :param scale: Standardise the features; keep reuses the previous version's scale. Default: false.
@@ -170,7 +180,8 @@ def fit(
     rows = frame.rows(frame.columns().select(parsed, None), budget)
     selection = rows.selection
     with limited_to(budget.threads):
-        model = Fitter(parsed, selection.features, selection.float32).fit(rows)
+        fitter = Fitter(parsed, selection.schema, selection.float32).learn_levels(rows)
+        model = fitter.fit(fitter.prepared(rows))
     log_findings(model)
     return Model(Fit(model), frame.labels)
 

@@ -8,17 +8,22 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from pca_ops.api.frames import Frame
 from pca_ops.data.budget import Budget
+from pca_ops.data.output import restored_columns
+from pca_ops.data.scores import finished, score_names
 from pca_ops.data.selection import Selection
 from pca_ops.errors import DataError, listed, missing_extra
 from pca_ops.linalg.rows import Array, Block
-from pca_ops.model.features import FeatureSchema, ListColumn
 from pca_ops.model.kernel import KernelMap
 from pca_ops.model.steps import Scale
 from pca_ops.model.version import Fit, Version
-from pca_ops.spec.job import FitOptions
+from pca_ops.spec.job import FitOptions, Output
+from pca_ops.spec.prepare import missing_by_column
+
+_PLAIN_OUTPUT = Output.model_construct()
 
 
 class Model:
@@ -31,20 +36,19 @@ class Model:
         """`labels` are the fitted frame's own column labels, by feature, where they are not text."""
         self._fit, self._projection, self._labels = fit, fit.projection, labels or {}
 
-    def transform(self, data: Any) -> Any:
+    def transform(self, data: Any, output: Mapping[str, Any] | None = None) -> Any:
         """Score some rows.
 
         Args:
             data: A pandas, Polars or Arrow table that has the features, or a matrix with one column for each.
+            output: As the job's option of that name: `prefix`, `dtype`, `first` and `normalize`.
 
         Returns:
             The scores `pc_1…pc_k`, in the same kind of table. Under `missing="drop"`, a row with a gap scores NaN.
         """
-        frame, schema = Frame(data, self.features), self._projection.schema
-        if (values := frame.numbers(self.features)) is not None:
-            selection = Selection(schema, values.dtype == np.float32, self._reading.missing)
-        else:
-            selection = frame.columns().select(self._reading, schema)
+        schema, form = self._projection.schema, Output.parse(output) if output else _PLAIN_OUTPUT
+        frame = Frame(data, schema.names if not schema.categories else schema.all_columns)
+        selection, values = self._select(frame)
         scores = np.full((frame.length, self.n_components), np.nan, "f4" if selection.float32 else "f8", order="F")
 
         def score(block: Block) -> None:
@@ -54,7 +58,8 @@ class Model:
 
         for _ in frame.rows(selection, self._budget, values).each(score, self._budget.threads):
             pass
-        return frame.like(scores, self._score_schema)
+        names = score_names(form, self.n_components)
+        return frame.like(finished(scores[:, : len(names)], form), names)
 
     def inverse_transform(self, scores: Any) -> Any:
         """Turn scores back into rows.
@@ -63,21 +68,16 @@ class Model:
             scores: A table with the columns `pc_1…pc_k` or the list column `pc`, or a matrix.
 
         Returns:
-            The rows that the scores stand for, in the same kind of table, with the features' names and units.
+            The rows that the scores stand for, in the same kind of table, with the features' names and units. A column
+            of categories holds the likeliest level, as text.
         """
-        frame, schema = Frame(scores, self._score_schema.names), self._score_schema
-        if "pc" in frame.names:
-            schema = FeatureSchema((ListColumn("pc", self.n_components),))
-        if absent := [name for name in schema.columns if name not in frame.names]:
-            raise DataError(f"The scores lack {listed(absent)}.")
-        selection = frame.columns().select(FitOptions.parse({"features": schema.columns, "missing": "mean"}), None)
-        if selection.list_columns:
-            selection = selection.with_length("pc", self.n_components)
-        if selection.width != self.n_components:
-            raise DataError(f"Column 'pc' holds one number a row, where the model has {self.n_components} components.")
-        blocks = frame.rows(selection, self._budget).each(lambda block: block.values, 1)
-        values: Array = np.concatenate([np.empty((0, self.n_components), "f4"), *blocks])
-        return frame.like(self._projection.restore(values), self._projection.schema, self._labels)
+        model, names = self._projection, score_names(_PLAIN_OUTPUT, self.n_components)
+        frame = Frame(scores, names)
+        restored = model.restore(self._score_matrix(frame, ["pc"] if "pc" in frame.names else names))
+        if not model.encode and (frame.is_matrix or not model.schema.lists):
+            return frame.like(restored, model.features, self._labels)
+        table = pa.Table.from_arrays(restored_columns(model, restored), model.schema.all_columns)
+        return frame.like_table(table, self._labels)
 
     def to_sklearn(self) -> Any:
         """A fitted scikit-learn estimator that gives the same scores: a PCA, or a Pipeline that ends in one."""
@@ -89,7 +89,7 @@ class Model:
 
     @property
     def features(self) -> list[str]:
-        """The features' names. Those of a list column are `name[0]`, `name[1]` and so on."""
+        """The features' names. A list column has `name[0]` and so on, and a column of categories `name=level`."""
         return self._projection.features
 
     @property
@@ -186,13 +186,33 @@ class Model:
             f"{self.explained_variance_ratio.sum():.1%} of the variance{sampled}>"
         )
 
-    @cached_property
-    def _score_schema(self) -> FeatureSchema:
-        return FeatureSchema.of_numbers([f"pc_{index + 1}" for index in range(self.n_components)])
+    def _select(self, frame: Frame) -> tuple[Selection, Array | None]:
+        """The frame's columns to read, and their numbers where those need no reading through Arrow."""
+        schema, options = self._projection.schema, self._reading
+        if frame.is_matrix and not schema.categories:
+            values = frame.numbers(schema.names)
+        elif options.prepare or schema.categories or (values := frame.numbers(schema.names)) is None:
+            columns = frame.columns()
+            prepare = columns.less_old_renames(options.prepare, options.prepare)
+            return columns.select(options.model_copy(update={"prepare": prepare}), schema), None
+        assert values is not None
+        by_column = missing_by_column(options.prepare, schema.columns)
+        return Selection(schema, values.dtype == np.float32, options.missing, missing_by_column=by_column), values
+
+    def _score_matrix(self, frame: Frame, names: list[str]) -> Array:
+        if absent := [name for name in names if name not in frame.names]:
+            raise DataError(f"The scores lack {listed(absent)}.")
+        selection = frame.columns().select(FitOptions.parse({"features": names, "missing": "mean"}), None)
+        selection = selection.with_length("pc", self.n_components)
+        if selection.width != self.n_components:
+            raise DataError(f"Column 'pc' holds one number a row, where the model has {self.n_components} components.")
+        blocks = frame.rows(selection, self._budget).each(lambda block: block.values, 1)
+        return np.concatenate([np.empty((0, self.n_components), "f4"), *blocks])
 
     @cached_property
     def _reading(self) -> FitOptions:
-        return FitOptions.parse({"missing": self._projection.options.missing})
+        stored = self._projection.options
+        return FitOptions.parse({"missing": stored.missing}).model_copy(update={"prepare": stored.prepare})
 
     @cached_property
     def _budget(self) -> Budget:

@@ -15,9 +15,10 @@ from pca_ops.connectors.registry import Resources, open_source
 from pca_ops.connectors.source import Source, as_chunks
 from pca_ops.control import Control
 from pca_ops.data.budget import Budget
+from pca_ops.data.columns import Columns
 from pca_ops.data.filtering import Narrowable, filtered
 from pca_ops.data.keys import cast_exactly, common_type
-from pca_ops.data.selection import Columns, Selection
+from pca_ops.data.selection import Selection
 from pca_ops.errors import OptionError, missing_extra
 from pca_ops.model.features import FeatureSchema
 from pca_ops.spec.job import FitOptions

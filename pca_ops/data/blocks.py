@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pca_ops.data.arrays import from_vector, to_matrix, to_vector
+from pca_ops.data.levels import to_categories
 from pca_ops.data.selection import Selection, check_width
 from pca_ops.errors import DataError, listed
 from pca_ops.linalg.rows import Array, Block, gaps_in
@@ -23,17 +24,21 @@ class Encoded:
 
     block: Block
     keys: pa.RecordBatch
-    gaps: Array | None  # how many values each feature lacked, if any did
+    gaps: Array | None  # if there were any: how many values each feature lacked, and how many of those are filled
 
 
 def encode(batch: pa.RecordBatch, selection: Selection, start: int, where: str, values: Array | None = None) -> Encoded:
     """`start` numbers the first row. `values` are the features, where they come apart from the batch."""
     _check_partition(batch, selection, where)
     if values is None:
+        dtype = f"f{selection.float_type.byte_width}"
         parts = [_matrix(batch, part, selection.float_type, start, where) for part in selection.features.parts]
-        values = parts[0] if len(parts) == 1 else np.hstack(parts)
+        values = parts[0] if len(parts) == 1 else np.hstack([np.empty((batch.num_rows, 0)), *parts], dtype=dtype)
     weights = to_vector(batch.column(selection.weight), pa.float64()) if selection.weight else None
-    block, gaps = checked(Block(values, np.arange(start, start + len(values)), weights), selection, where)
+    named = zip(selection.schema.categories, selection.features.categories, strict=True)
+    categories = {name: to_categories(batch.column(column)) for name, column in named}
+    block = Block(values, np.arange(start, start + len(values)), weights, categories=categories)
+    block, gaps = checked(block, selection, where)
     keys = batch.select(selection.keys)
     if selection.keys and len(block.values) < len(values):
         keys = keys.take(from_vector(block.positions - start))
@@ -41,7 +46,7 @@ def encode(batch: pa.RecordBatch, selection: Selection, start: int, where: str, 
 
 
 def checked(block: Block, selection: Selection, where: str) -> tuple[Block, Array | None]:
-    """Apply the rules for weights, infinities and gaps. Also gives each feature's count of gaps, if there are any."""
+    """Apply the rules for weights, infinities and gaps. Also gives the counts of `Encoded.gaps`."""
     if block.weights is not None:
         _check_weights(block.weights, block.positions, selection, where)
     values = block.values
@@ -53,32 +58,34 @@ def checked(block: Block, selection: Selection, where: str) -> tuple[Block, Arra
     if not len(rows):
         return block, None
 
-    def refusal(what: str, which: Array | slice, advice: str) -> DataError:
+    def refusal(what: str, which: Array, advice: str) -> DataError:
         names = [selection.features.names[index] for index in np.unique(features[which])]
         first_row = block.positions[rows[which].min()] + 1
         return DataError(f"{what} in {listed(names)}, first in row {first_row:,} of {where}. {advice}")
 
     if (infinite := np.isinf(values[rows, features])).any():
         raise refusal("Infinity", infinite, "Replace it with a number or NULL.")
-    if selection.missing == "error":
-        advice = "Set missing='drop' to leave such rows out, or missing='mean' to fill them."
-        raise refusal("NULL or NaN", slice(None), advice)
-    gaps = np.bincount(features, minlength=values.shape[1])
-    if selection.missing == "mean":
-        return replace(block, has_gaps=True), gaps
-    return block.where(np.bincount(rows, minlength=len(values)) == 0), gaps
+    if (refused := (selection.gap_rules == "error")[features]).any():
+        advice = "Set missing='drop' to leave such rows out, or missing='mean' to fill them, or use 'prepare'."
+        raise refusal("NULL or NaN", refused, advice)
+    complete = np.ones(len(values), bool)
+    complete[rows[(selection.gap_rules == "drop")[features]]] = False
+    to_fill = features[complete[rows]]
+    gaps = np.stack([np.bincount(found, minlength=values.shape[1]) for found in (features, to_fill)])
+    return replace(block.where(complete), has_gaps=len(to_fill) > 0), gaps
 
 
 def sized_by(batch: pa.RecordBatch, selection: Selection) -> Selection:
     """The selection, with each unknown length taken from the batch's first list in that column, if it has one."""
     for part in selection.features.lists:
-        lists = _storage(batch.column(part.column)).drop_null()
-        if part.length or not len(lists):
+        if part.length or part.column not in batch.schema.names:
+            continue
+        if not len(lists := _storage(batch.column(part.column)).drop_null()):
             continue
         if not len(lists[0]):
             raise DataError(f"The list column {part.column!r} starts with an empty list. Use NULL for no value.")
-        check_width(len(lists[0]))
         selection = selection.with_length(part.column, len(lists[0]))
+        check_width(selection.width)
     return selection
 
 

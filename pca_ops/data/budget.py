@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from pca_ops.data.selection import Selection
-from pca_ops.fitting.fitter import EXACT_UP_TO
+from pca_ops.fitting.routes import EXACT_UP_TO
 from pca_ops.spec.job import FitOptions
 
 _BLOCK_BYTES = 10_000_000

@@ -13,13 +13,16 @@ import pyarrow as pa
 
 from pca_ops.data.arrays import from_rows, from_strings, from_vector, repeated
 from pca_ops.data.keys import cast_exactly
+from pca_ops.data.levels import from_categories
+from pca_ops.data.scores import finished, score_names, score_width
 from pca_ops.data.selection import Selection
 from pca_ops.errors import OptionError, listed
 from pca_ops.fitting.monitor import Limits, Outliers
-from pca_ops.linalg.rows import Block
-from pca_ops.model.features import ListColumn
+from pca_ops.linalg.rows import Array, Block, merge_optional
+from pca_ops.model.features import FeatureSchema, ListColumn
+from pca_ops.model.projection import Projection
 from pca_ops.model.version import Version
-from pca_ops.spec.job import Job
+from pca_ops.spec.job import Job, Output
 from pca_ops.spec.partition import Partition
 
 VERSION_COLUMN = "model_version"
@@ -51,7 +54,7 @@ class Layout:
                 for field in read
                 if field.name in job.partition and any(test(field.type) for test in _KEPT_PARTITION_TYPES)
             },
-            values=_value_fields(job.emit, selection, n_components),
+            values=_value_fields(job, selection, n_components),
             monitored=job.monitor is not None,
         )
         if twice := [name for name, count in Counter(layout.schema.names).items() if count > 1]:
@@ -69,21 +72,50 @@ class Layout:
         return pa.schema([*keys, *self.values, (VERSION_COLUMN, pa.int64()), *monitor])
 
 
-def _value_fields(emit: str, selection: Selection, n_components: int | None) -> list[pa.Field]:
-    kind = selection.float_type
-    if emit == "reconstruction":
-        if not selection.features.is_sized:
-            return []
-        return [
-            pa.field(column, pa.list_(kind, part.length) if isinstance(part, ListColumn) else kind)
-            for part in selection.features.parts
-            for column in part.columns
-        ]
+def _value_fields(job: Job, selection: Selection, n_components: int | None) -> list[pa.Field]:
+    kind = pa.type_for_alias(job.output.dtype) if job.output.dtype else selection.float_type
+    if job.emit == "reconstruction":
+        return restored_fields(selection.schema, kind) if selection.schema.is_sized else []
     if not n_components:
         return []
-    if emit == "vector":
-        return [pa.field("pc", pa.list_(kind, n_components))]
-    return [pa.field(f"pc_{index + 1}", kind) for index in range(n_components)]
+    if job.emit == "vector":
+        return [pa.field(job.output.vector_column, pa.list_(kind, score_width(job.output, n_components)))]
+    return [pa.field(name, kind) for name in score_names(job.output, n_components)]
+
+
+def restored_fields(schema: FeatureSchema, kind: pa.DataType) -> list[pa.Field]:
+    """The columns of a reconstruction. Those of categories are text."""
+    fields = [
+        pa.field(column, pa.list_(kind, part.length) if isinstance(part, ListColumn) else kind)
+        for part in schema.parts
+        for column in part.columns
+    ]
+    return fields + [pa.field(column, pa.string()) for column in schema.categories]
+
+
+def restored_columns(model: Projection, restored: Array) -> list[pa.Array]:
+    """What `Projection.restore` gave, as those columns."""
+    columns: list[pa.Array] = []
+    start = 0
+    for part in model.schema.parts:
+        values = restored[:, start : start + sum(part.widths)]
+        columns += [from_rows(values)] if isinstance(part, ListColumn) else map(from_vector, values.T)
+        start += values.shape[1]
+    if model.encode:
+        columns += map(from_categories, model.encode.likeliest(restored).values())
+    return columns
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What scoring some rows showed."""
+
+    unseen: Array | None  # rows whose level the model never saw, by column of categories
+    outliers: Outliers | None
+
+    def merge(self, other: Findings) -> Findings:
+        outliers = merge_optional(Outliers.merge, self.outliers, other.outliers)
+        return Findings(merge_optional(np.add, self.unseen, other.unseen), outliers)
 
 
 @dataclass(frozen=True)
@@ -92,14 +124,17 @@ class Scorer:
 
     version: Version
     layout: Layout
-    reconstruct: bool
+    emit: str
+    output: Output
     limits: Limits | None
 
     @property
     def schema(self) -> pa.Schema:
         return self.layout.schema
 
-    def __call__(self, block: Block, keys: pa.RecordBatch) -> tuple[pa.RecordBatch, Outliers | None]:
+    def __call__(self, block: Block, keys: pa.RecordBatch) -> tuple[pa.RecordBatch, Findings]:
+        encode = self.version.projection.encode
+        unseen = encode.count_unseen(block) if encode else None
         columns = [
             *(cast_exactly(keys.column(field.name), field) for field in self.layout.keys),
             *(self._partition_column(name, keys, len(block.values)) for name in self.layout.partition),
@@ -107,12 +142,12 @@ class Scorer:
             repeated(self.version.number, len(block.values)),
         ]
         if not self.limits:
-            return pa.RecordBatch.from_arrays(columns, schema=self.schema), None
+            return pa.RecordBatch.from_arrays(columns, schema=self.schema), Findings(unseen, None)
         found = self.limits.judge(block)
         named, positions = np.unique(found.top_feature, return_inverse=True)
         columns += map(from_vector, (found.t2, found.spe, found.is_outlier))
-        columns.append(from_strings([self.limits.model.features[n] for n in named]).take(from_vector(positions)))
-        return pa.RecordBatch.from_arrays(columns, schema=self.schema), found.outliers
+        columns.append(from_strings([self.limits.names[n] for n in named]).take(from_vector(positions)))
+        return pa.RecordBatch.from_arrays(columns, schema=self.schema), Findings(unseen, found.outliers)
 
     def _partition_column(self, name: str, keys: pa.RecordBatch, rows: int) -> pa.Array:
         if field := self.layout.typed_partition.get(name):
@@ -120,12 +155,12 @@ class Scorer:
         return repeated(self.layout.partition[name], rows)
 
     def _value_columns(self, block: Block) -> list[pa.Array]:
-        values = self.version.projection.scores(block)
-        if self.reconstruct:
-            values = self.version.projection.restore(values)
-        if pa.types.is_fixed_size_list(self.layout.values[0].type):
-            return [from_rows(values)]
-        return [from_vector(column) for column in values.T]
+        model, output = self.version.projection, self.output
+        scores = model.scores(block)
+        if self.emit == "reconstruction":
+            return restored_columns(model, finished(model.restore(scores), output))
+        scores = finished(scores[:, : output.first], output)
+        return [from_rows(scores)] if self.emit == "vector" else [from_vector(column) for column in scores.T]
 
 
 def variance_rows(version: Version) -> pa.RecordBatch:

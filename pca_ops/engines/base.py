@@ -11,10 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from pca_ops.connectors.target import Replacement, Target
-from pca_ops.data.output import Scorer
+from pca_ops.data.output import Findings, Scorer
 from pca_ops.data.selection import Selection
 from pca_ops.fitting.drift import Gaps
-from pca_ops.fitting.monitor import Outliers
 from pca_ops.linalg.rows import Array, Rows, merge_optional
 from pca_ops.linalg.sample import Sample
 from pca_ops.model.features import FeatureSchema
@@ -35,16 +34,24 @@ class Tally:
         return Tally(self.read + other.read, self.dropped + other.dropped, sample, gaps)
 
     def gaps(self, schema: FeatureSchema) -> Gaps:
-        """By source column."""
-        by_feature = np.zeros(schema.width, int) if self.gaps_by_feature is None else self.gaps_by_feature
-        return Gaps(schema, self.read, self.dropped, schema.sum_by_column(by_feature))
+        """The gaps of each source column."""
+        return Gaps(schema, self.read, self.dropped, self._by_column(schema)[0])
+
+    def filled(self, schema: FeatureSchema) -> Array:
+        """How many of each column's gaps were filled."""
+        return np.asarray(self._by_column(schema)[1])
+
+    def _by_column(self, schema: FeatureSchema) -> Array:
+        if self.gaps_by_feature is None:
+            return np.zeros((2, len(schema.columns)), int)
+        return schema.sum_by_column(self.gaps_by_feature)
 
 
 @dataclass(frozen=True)
 class Staged:
     """A run's output, written but not yet visible."""
 
-    outliers: Outliers | None
+    findings: Findings | None
     publish: Callable[[], None]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -19,15 +20,16 @@ from pca_ops.data.arrays import fixed_bytes
 from pca_ops.data.blocks import encode, never_sized, sized_by
 from pca_ops.data.budget import Budget
 from pca_ops.data.keys import common_type
-from pca_ops.data.output import Scorer
+from pca_ops.data.output import Findings, Scorer
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
 from pca_ops.engines.base import Staged, Tally
 from pca_ops.engines.threads import in_order, merge_all
 from pca_ops.errors import PCAError
-from pca_ops.fitting.monitor import Outliers
+from pca_ops.linalg.categories import Categories
 from pca_ops.linalg.rows import Array, Block, T, merge_optional
 from pca_ops.linalg.sample import Sample
+from pca_ops.model.features import ListColumn
 
 _SAMPLE_ROWS = 500
 _SAMPLE_VALUES = 1_000_000
@@ -111,17 +113,17 @@ class LocalRows:
         with target.writer(replacement) as writer:
             yield Staged(self.score(scorer, writer.write), writer.publish)
 
-    def score(self, scorer: Scorer, write: Callable[[pa.RecordBatch], None]) -> Outliers | None:
+    def score(self, scorer: Scorer, write: Callable[[pa.RecordBatch], None]) -> Findings | None:
         """One pass, which gives all output rows to `write`."""
-        outliers = None
+        findings = None
         with closing(self.scored(scorer)) as results:
             for batch, found in results:
                 write(batch)
-                outliers = merge_optional(Outliers.merge, outliers, found)
-        return outliers
+                findings = merge_optional(Findings.merge, findings, found)
+        return findings
 
-    def scored(self, scorer: Scorer) -> Generator[tuple[pa.RecordBatch, Outliers | None]]:
-        """One pass: the output's rows, in the source's order, each batch with its outliers."""
+    def scored(self, scorer: Scorer) -> Generator[tuple[pa.RecordBatch, Findings]]:
+        """One pass: the output's rows, in the source's order, each batch with its findings."""
         size = sum(fixed_bytes(value.type) or 0 for value in scorer.layout.values)
         return self._pass(_Work("Transforming", scorer, self._budget.threads, result_bytes=size))
 
@@ -172,14 +174,11 @@ class LocalRows:
         return not fits_in_memory and self._source.cheap_to_reread(self.selection, self._budget)
 
     def _peek_at_lists(self, source: Peekable) -> None:
-        if self.selection.features.is_sized:
-            return
-        with closing(source.peek(self.selection.list_columns[0])) as batches:
-            for batch in batches:
-                self.selection = sized_by(batch, self.selection)
-                if self.selection.features.is_sized:
-                    return
-        if self._source.row_count:
+        for part in self.selection.features.lists:
+            with closing(source.peek(part.column)) as batches:
+                while ListColumn(part.column) in self.selection.features.lists and (batch := next(batches, None)):
+                    self.selection = sized_by(batch, self.selection)
+        if self._source.row_count and not self.selection.features.is_sized:
             raise never_sized(self.selection, self._source)
 
     def _look_ahead(self) -> list[Chunk | Stream]:
@@ -256,7 +255,7 @@ class LocalRows:
     def _sample_of(self, block: Block, of_task: Sample | None) -> Sample | None:
         if self._passes or self._start is not None or not len(block.values):
             return None
-        size = min(_SAMPLE_ROWS, _SAMPLE_VALUES // self.selection.width)
+        size = min(_SAMPLE_ROWS, _SAMPLE_VALUES // max(self.selection.width, 1))
         return Sample.by_position(block, size, self._sample or of_task)
 
 
@@ -269,4 +268,16 @@ def _keep(spool: Spool, block: Block, keys: pa.RecordBatch, spooled: Callable[[]
     values = spooled or spool.keep_array(block.values)
     weights = None if block.weights is None else spool.keep_array(block.weights)
     kept_keys = spool.keep_batch(keys)
-    return lambda: (Block(values(), positions(), weights() if weights else None, has_gaps), kept_keys())
+    categories = {column: _keep_categories(spool, found) for column, found in block.categories.items()}
+
+    def fetch() -> tuple[Block, pa.RecordBatch]:
+        found = {column: fetch_column() for column, fetch_column in categories.items()}
+        return Block(values(), positions(), weights() if weights else None, has_gaps, found), kept_keys()
+
+    return fetch
+
+
+def _keep_categories(spool: Spool, categories: Categories) -> Callable[[], Categories]:
+    codes = spool.keep_array(categories.codes.astype(np.min_scalar_type(len(categories.levels))))
+    levels = spool.keep_array(np.frombuffer(json.dumps(categories.levels).encode(), np.uint8))
+    return lambda: Categories(codes(), json.loads(levels().tobytes()))

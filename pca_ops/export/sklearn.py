@@ -11,8 +11,11 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from pca_ops.export.sklearn_columns import assembler, preparer
 from pca_ops.linalg.rows import Array
+from pca_ops.model.encode import Encode
 from pca_ops.model.kernel import KernelMap
+from pca_ops.model.prepare import Prepare
 from pca_ops.model.projection import Projection
 from pca_ops.model.steps import Fill, Project, Scale, Step
 
@@ -22,16 +25,23 @@ _KERNEL_SETTINGS = {"rbf": ["gamma"], "poly": ["gamma", "degree", "coef0"], "cos
 def to_estimator(model: Projection) -> Any:
     """A PCA, or a Pipeline that ends in one."""
     estimators = [estimator for step in model.steps for estimator in _estimators(step, model)]
-    is_named = model.features != [f"x{index}" for index in range(model.schema.width)]
-    if is_named and not model.schema.lists:
+    schema = model.schema
+    has_named_columns = not schema.lists and schema.names != [f"x{index}" for index in range(schema.width)]
+    if model.encode or len(schema.parts) > 1 or (has_named_columns and isinstance(model.steps[0], Prepare)):
+        estimators.insert(0, assembler(model))
+    elif has_named_columns:
         estimators[0].feature_names_in_ = np.array(model.features, dtype=object)
     return make_pipeline(*estimators) if len(estimators) > 1 else estimators[0]
 
 
 def _estimators(step: Step, model: Projection) -> list[Any]:
     match step:
+        case Prepare():
+            return [preparer(step, len(model.features))]
         case Fill():
-            return [SimpleImputer().fit(step.values[None])] if model.options.missing == "mean" else []
+            return [SimpleImputer().fit(model.training.feature_mean[None])] if model.options.fills_with_mean else []
+        case Encode():
+            return []  # The assembler, which comes first, makes the indicators.
         case KernelMap():
             return [_scaler(step.shift, step.scale), _similarities(step)]
         case Scale():

@@ -9,8 +9,10 @@ import numpy as np
 
 from pca_ops.linalg.rows import Array, Block
 from pca_ops.linalg.solvers import thin_svd
+from pca_ops.model.features import positions
+from pca_ops.model.kernel import KernelMap
 from pca_ops.model.projection import Projection
-from pca_ops.model.steps import Project
+from pca_ops.model.steps import Project, Scale
 from pca_ops.model.version import Fit, Version
 
 SAME_MEANING = 0.9  # The cosine below which a component counts as changed.
@@ -95,19 +97,29 @@ def _fingerprint(model: Projection) -> Array:
 def _comparable_axes(old: Projection, new: Projection) -> tuple[Array, Array] | None:
     """Both models' components as unit rows in one space, or None where they share none."""
     if kernel := new.kernel or old.kernel:
-        if set(old.features) != set(new.features):
+        if old.schema.digest != new.schema.digest:
             return None
         # Landmarks differ between fits, so kernel components are compared by their scores on the same rows.
-        schema, points = (new if new.kernel else old).schema, kernel.landmarks.astype(float)
-        scores = [model.scores(Block.of(points[:, schema.positions(model.features)])) for model in (old, new)]
+        names, points = (new if new.kernel else old).features, kernel.landmarks.astype(float)
+        points = np.column_stack([points, np.zeros(len(points))])  # Position -1 is a level that these rows lack.
+        scores = [_scores_of(points[:, positions(names, model.features)], model) for model in (old, new)]
         sides = [(side - side.mean(axis=0)).T for side in scores]
     else:
         shared = sorted(set(old.features) & set(new.features))
         if not shared:
             return None
-        sides = [model.components[:, model.schema.positions(shared)] for model in (old, new)]
+        sides = [model.components[:, positions(model.features, shared)] for model in (old, new)]
     first, second = (side / np.linalg.norm(side, axis=1, keepdims=True).clip(1e-300) for side in sides)
     return first, second
+
+
+def _scores_of(landmarks: Array, model: Projection) -> Array:
+    """Landmarks are kept as they were after preparing and encoding, so only the later steps apply to them."""
+    block = Block.of(landmarks)
+    for step in model.steps:
+        if isinstance(step, KernelMap | Scale | Project):
+            block = step.apply(block)
+    return block.values
 
 
 def _matching(cosines: Array) -> Array:

@@ -10,12 +10,14 @@ import numpy as np
 
 from pca_ops.errors import DataError
 from pca_ops.fitting.fitter import Fitter
+from pca_ops.fitting.routes import forms_to_try
 from pca_ops.fitting.tails import Tails
-from pca_ops.linalg.rows import Array, Block, Derived, Rows, count_by_reading, fold_some, merge_optional
+from pca_ops.linalg.mixed import summarize_block
+from pca_ops.linalg.rows import Array, Block, Dense, Derived, Rows, count_by_reading, fold_some, merge_optional
 from pca_ops.linalg.summary import Form, Summary
 from pca_ops.model.calibration import Calibration, Distribution
 from pca_ops.model.projection import Projection
-from pca_ops.model.steps import Scale
+from pca_ops.model.steps import Fill, Scale
 
 FOLDS = 5
 
@@ -40,18 +42,18 @@ class _HeldOut:
         return Calibration(float(mean), float(max(second / weight - mean**2, 0)), self.t2, self.spe, self.rows)
 
 
-def calibrate(model: Projection, fitter: Fitter, rows: Rows) -> Projection:
+def calibrate(model: Projection, fitter: Fitter, prepared: Rows) -> Projection:
     """The model with limits from folds of its rows. They are contiguous, as a time series' neighbours are alike."""
     fitter = _for_folds(model, fitter)
-    count, width = count_by_reading(rows), model.schema.width
-    rows = Derived(fitter.prepared(rows), partial(Block.filled, fill=model.training.feature_mean))
-    if fitter.forms(rows) and 3 * FOLDS * 8 * width**2 <= fitter.options.memory:
+    count, width = count_by_reading(prepared), len(model.features)
+    rows = Derived(prepared, model.step(Fill).apply)
+    if forms_to_try(rows, fitter.problem, fitter.wanted) and 3 * FOLDS * 8 * width**2 <= fitter.options.memory:
         form: Form = "factor" if model.training.solver == "svd" else "scatter"
         summaries = fold_some(rows, partial(_summarize_folds, count, form), _merge_folds, 16 * width**2)
         models = _held_out_models(fitter, summaries)
     else:
         models = {fold: fitter.fit(Derived(rows, partial(_without, count, fold))) for fold in range(FOLDS)}
-    held_out = fold_some(rows, partial(_judge_folds, count, models, _least_variance(model)), _HeldOut.merge)
+    held_out = fold_some(Dense(rows), partial(_judge_folds, count, models, _least_variance(model)), _HeldOut.merge)
     return replace(model, calibration=held_out.calibration())
 
 
@@ -85,7 +87,8 @@ def _for_folds(model: Projection, fitter: Fitter) -> Fitter:
         )
     # Limits hold for residuals in the model's own units, so each fold keeps its scale.
     scale = "keep" if model.options.scale else False
-    changes = {"missing": "error", "monitor": None, "whiten": False, "scale": scale}
+    changes: dict[str, object] = {"missing": "error", "prepare": {}, "monitor": None, "whiten": False, "scale": scale}
+    changes["n_components"] = model.n_components
     return replace(fitter, options=fitter.options.model_copy(update=changes), previous=model)
 
 
@@ -113,7 +116,7 @@ def _without(count: int, fold: int, block: Block) -> Block:
 
 
 def _summarize_folds(count: int, form: Form, block: Block) -> dict[int, Summary]:
-    return {fold: Summary.of(part, form) for fold, part in _split(count, block)}
+    return {fold: summarize_block(part, form) for fold, part in _split(count, block)}
 
 
 def _merge_folds(first: dict[int, Summary], second: dict[int, Summary]) -> dict[int, Summary]:
@@ -126,7 +129,7 @@ def _judge_folds(count: int, models: dict[int, Projection], least_variance: floa
 
 
 def _judge_rows(model: Projection, least_variance: float, block: Block) -> _HeldOut:
-    t2, residuals = _t2_and_residuals(model, least_variance, model.standardised(block))
+    t2, residuals = _t2_and_residuals(model, least_variance, model.step(Scale).apply(block).values)
     spe = np.einsum("ij,ij->i", residuals, residuals)
     weights = np.ones(len(spe)) if block.weights is None else block.weights
     sums = np.array([weights.sum(), weights @ spe, weights @ spe**2])
@@ -139,7 +142,8 @@ def _judge_summary(
     """The rows of a factor, with that of the mean, have the same sums of squares as the rows that are gone."""
     spread = summary.matrix / model.step(Scale).scale / np.sqrt(summary.weight)
     t2_of_spread, spread = _t2_and_residuals(model, least_variance, spread)
-    t2_of_mean, bias = _t2_and_residuals(model, least_variance, model.standardised(Block.of(summary.mean[None])))
+    mean = model.step(Scale).apply(Block.of(summary.mean[None])).values
+    t2_of_mean, bias = _t2_and_residuals(model, least_variance, mean)
     t2_mean = t2_of_spread.sum() + t2_of_mean[0]
     spe_mean = np.square(spread).sum() + np.square(bias).sum()
     normal_variance = 2 * np.square(spread @ spread.T).sum() + 4 * np.square(spread @ bias[0]).sum()

@@ -1,7 +1,8 @@
-"""Drift: too many outliers, or more gaps than the fit saw."""
+"""Drift: too many outliers, more gaps than the fit saw, or many levels that it never saw."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,10 +37,6 @@ class Gaps:
         share = dict(zip(self.schema.columns, self.shares, strict=True))
         return np.array([share[column] for column in columns])
 
-    def most(self, count: int) -> dict[str, int]:
-        """The columns with the most gaps, and how many each has."""
-        return _largest(self.schema.columns, self.by_column, count)
-
 
 def with_gap_shares(model: Projection, counts: list[Gaps]) -> Projection:
     """The model, with the share of gaps in the rows that it was fitted on, as far as they were counted."""
@@ -54,15 +51,18 @@ def with_gap_shares(model: Projection, counts: list[Gaps]) -> Projection:
 def drift_figures(limits: Limits, outliers: Outliers, gaps: Gaps, max_fraction: float) -> dict[str, Any]:
     """What a result says of drift."""
     model, flagged = limits.model, int(outliers.by_feature.sum())
-    by_feature = _largest(model.features, outliers.by_feature, _MOST_NAMED)
+    by_feature = largest(limits.names, outliers.by_feature, _MOST_NAMED)
     gappy = _gaps_beyond_training(model, gaps, max_fraction)
+    unseen_shares = outliers.unseen / outliers.rows
+    unseen = largest(model.schema.categories, np.where(unseen_shares > max_fraction, unseen_shares, 0), _MOST_NAMED)
     return {
         "fraction": flagged / outliers.rows,
-        "drifted": flagged / outliers.rows > max_fraction or bool(gappy),
+        "drifted": flagged / outliers.rows > max_fraction or bool(gappy or unseen),
         "outliers": flagged,
         "top_features": list(by_feature),
         "outliers_by_feature": by_feature,
         "gaps": gappy,
+        "unseen_levels": unseen,
         "explained": 1 - outliers.residual_squares / outliers.squares if outliers.squares else 1.0,
         "max_fraction": max_fraction,
         "t2_fraction": outliers.over_t2 / outliers.rows,
@@ -81,9 +81,14 @@ def describe_drift(drift: dict[str, Any]) -> str:
             f"all in {listed(drift['top_features'])}."
         )
     if drift["gaps"]:
-        shares = ", ".join(f"{column!r} ({share:.1%})" for column, share in drift["gaps"].items())
-        sentences.append(f"Far more values are missing than at the fit; most of all in {shares}.")
+        sentences.append(f"Far more values are missing than at the fit; most of all in {_shares(drift['gaps'])}.")
+    if drift["unseen_levels"]:
+        sentences.append(f"Many rows have levels that the fit never saw, in {_shares(drift['unseen_levels'])}.")
     return f"Drift: {' '.join(sentences)}"
+
+
+def _shares(by_column: dict[str, float]) -> str:
+    return ", ".join(f"{column!r} ({share:.1%})" for column, share in by_column.items())
 
 
 def _gaps_beyond_training(model: Projection, gaps: Gaps, max_fraction: float) -> dict[str, float]:
@@ -94,10 +99,11 @@ def _gaps_beyond_training(model: Projection, gaps: Gaps, max_fraction: float) ->
     rises = shares - (unknown if training.gap_shares is None else training.gap_shares)
     dropped_then = unknown if training.dropped_share is None else training.dropped_share
     if gaps.dropped / gaps.rows - dropped_then > max_fraction:
-        return _largest(gaps.schema.columns, gaps.shares, _MOST_NAMED)
-    return _largest(model.schema.columns, np.where(rises > max_fraction, shares, 0), _MOST_NAMED)
+        return largest(gaps.schema.columns, gaps.shares, _MOST_NAMED)
+    return largest(model.schema.columns, np.where(rises > max_fraction, shares, 0), _MOST_NAMED)
 
 
-def _largest(names: list[str], amounts: Array, count: int) -> dict[str, Any]:
+def largest(names: Sequence[str], amounts: Array, count: int) -> dict[str, Any]:
+    """The largest amounts that are not 0, by name."""
     leading = np.argsort(-amounts, kind="stable")[:count]
     return {names[index]: amounts[index].item() for index in leading if amounts[index]}

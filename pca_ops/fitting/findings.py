@@ -23,6 +23,13 @@ def log_findings(model: Projection) -> None:
             100 * explained,
             asked,
         )
+    if asked == "auto":
+        log.info(
+            "n_components='auto' keeps %d of %d components, which explain %.1f%%. A refit keeps that width.",
+            model.n_components,
+            len(model.features),
+            100 * explained,
+        )
     variances = model.training.feature_variance / model.feature_scale**2
     if constant := [model.features[index] for index in np.flatnonzero(variances == 0)]:
         log.warning("Constant, and so left with scale 1 and loading 0: %s.", listed(constant))

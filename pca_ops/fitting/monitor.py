@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
 
 from pca_ops.linalg.rows import Array, Block
 from pca_ops.model.calibration import Calibration, Distribution
-from pca_ops.model.features import FeatureSchema
+from pca_ops.model.features import FeatureSchema, positions
 from pca_ops.model.projection import Projection
 from pca_ops.model.steps import Project, Scale
+
+_ROW_COLUMNS = ("t2", "spe", "is_outlier", "top_feature")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Outliers:
     by_feature: Array
     squares: float  # of the standardised rows
     residual_squares: float
+    unseen: Array  # rows whose level the model never saw, by column of categories
 
     def merge(self, other: Outliers) -> Outliers:
         return Outliers(
@@ -33,6 +37,7 @@ class Outliers:
             self.by_feature + other.by_feature,
             self.squares + other.squares,
             self.residual_squares + other.residual_squares,
+            self.unseen + other.unseen,
         )
 
 
@@ -43,7 +48,7 @@ class RowStatistics:
     t2: Array
     spe: Array
     is_outlier: Array
-    top_feature: Array  # an index into the model's features
+    top_feature: Array  # an index into the limits' `names`
     outliers: Outliers
 
 
@@ -74,12 +79,28 @@ class Limits:
             _allowing_for_tails(float(t2), calibration.t2, calibration.rows, alpha),
             _allowing_for_tails(float(max(spe, rounding)), calibration.spe, calibration.rows, alpha),
             np.linalg.inv(model.step(Project).covariance),
-            None if read.names == model.features else read.positions(model.features),
+            None if read.names == model.schema.names else positions(read.names, model.schema.names),
         )
+
+    @cached_property
+    def names(self) -> list[str]:
+        """What a row can be blamed on: a feature of numbers, or a whole column of categories."""
+        return [*self.model.schema.names, *self.model.schema.categories]
 
     def judge(self, block: Block) -> RowStatistics:
         """Each row's statistics, and whether either is over its limit."""
-        if self.positions:
+        if not self.model.encode:
+            return self._judge_dense(block)
+        parts = [self._judge_dense(part) for part in block.slices(len(self.model.features))]
+        columns = [np.concatenate([getattr(part, name) for part in parts]) for name in _ROW_COLUMNS]
+        t2, spe, is_outlier, top_feature = columns
+        return RowStatistics(
+            t2, spe, is_outlier, top_feature, reduce(Outliers.merge, (part.outliers for part in parts))
+        )
+
+    def _judge_dense(self, block: Block) -> RowStatistics:
+        encode = self.model.encode
+        if self.positions is not None:
             block = replace(block, values=block.values[:, self.positions])
         components, standardised = self.model.components, self.model.standardised(block)
         scores = standardised @ components.T
@@ -90,15 +111,18 @@ class Limits:
         # Each feature's part in the two statistics, each as a share of its limit.
         standardised *= (weighted * (self.spe / self.t2)) @ components
         shares += standardised
+        if encode:
+            shares = np.add.reduceat(shares, np.cumsum([0, *[1] * self.model.schema.width, *encode.sizes[:-1]]), axis=1)
         top_feature, over_t2, over_spe = shares.argmax(axis=1), t2 > self.t2, spe > self.spe
         is_outlier = over_t2 | over_spe
         outliers = Outliers(
             rows=len(t2),
             over_t2=int(over_t2.sum()),
             over_spe=int(over_spe.sum()),
-            by_feature=np.bincount(top_feature[is_outlier], minlength=components.shape[1]),
+            by_feature=np.bincount(top_feature[is_outlier], minlength=shares.shape[1]),
             squares=float(np.square(scores).sum() + spe.sum()),
             residual_squares=float(spe.sum()),
+            unseen=encode.count_unseen(block) if encode else np.zeros(0, int),
         )
         return RowStatistics(t2, spe, is_outlier, top_feature, outliers)
 

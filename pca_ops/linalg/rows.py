@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pca_ops.errors import DataError, OptionError
+from pca_ops.linalg.categories import Categories, Indicators
 
 Array = NDArray[Any]
 T = TypeVar("T")
+
+_DENSE_VALUES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -23,23 +26,48 @@ class Block:
     positions: Array  # each row's number in the source, from 0
     weights: Array | None = None
     has_gaps: bool = False  # whether values may hold NaN, still to be filled
+    categories: Mapping[str, Categories] = field(default_factory=dict)  # by column, until they are encoded
+    indicators: Indicators | None = None  # the encoded categories, whose features follow those of `values`
 
     @classmethod
     def of(cls, values: Array) -> Self:
         """Rows that are all there is, and have no gaps."""
         return cls(values, np.arange(len(values)))
 
-    def part(self, rows: slice) -> Self:
-        weights = None if self.weights is None else self.weights[rows]
-        return replace(self, values=self.values[rows], positions=self.positions[rows], weights=weights)
+    def part(self, rows: slice | Array) -> Self:
+        """Some of its rows, by a slice, their numbers or a mask."""
+        if isinstance(rows, np.ndarray) and rows.dtype == bool and self.values.flags.f_contiguous:
+            values = self.values.T.compress(rows, axis=1).T  # Keeping the memory order makes these straight copies.
+        else:
+            values = self.values[rows]
+        return replace(
+            self,
+            values=values,
+            positions=self.positions[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            categories={column: found.take(rows) for column, found in self.categories.items()},
+            indicators=self.indicators.take(rows) if self.indicators else None,
+        )
 
     def where(self, mask: Array) -> Self:
-        if mask.all():
+        return self if mask.all() else self.part(mask)
+
+    def dense(self) -> Self:
+        """With any indicators as columns of `values`. Ask this only of a few rows."""
+        if not self.indicators:
             return self
-        weights = None if self.weights is None else self.weights[mask]
-        # Keeping the memory order makes this a run of straight copies.
-        values = self.values.T.compress(mask, axis=1).T if self.values.flags.f_contiguous else self.values[mask]
-        return replace(self, values=values, positions=self.positions[mask], weights=weights)
+        return replace(self, values=np.hstack([self.values, self.indicators.dense()]), indicators=None)
+
+    def slices(self, width: int) -> Iterator[Self]:
+        """The block, in parts that are small enough to be made dense at this width."""
+        step = max(1, _DENSE_VALUES // width)
+        return (self.part(slice(start, start + step)) for start in range(0, len(self.values), step))
+
+    def dense_parts(self) -> Iterator[Self]:
+        """The block, with any indicators made dense a few rows at a time."""
+        if not self.indicators:
+            return iter([self])
+        return (part.dense() for part in self.slices(self.values.shape[1] + self.indicators.width))
 
     def filled(self, fill: Array) -> Self:
         if not self.has_gaps:
@@ -84,6 +112,25 @@ class Derived:
             return reduce(block) if len(block.values) else None
 
         return self.rows.fold(reduce_derived, merge, footprint)
+
+
+@dataclass(frozen=True)
+class Dense:
+    """Rows whose indicators are made dense a few rows at a time, for work that has no sparse form."""
+
+    rows: Rows
+
+    def count(self) -> int | None:
+        return self.rows.count()
+
+    def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
+        def reduce_parts(block: Block) -> T | None:
+            merged = None
+            for part in block.dense_parts():
+                merged = merge_optional(merge, merged, reduce(part))
+            return merged
+
+        return self.rows.fold(reduce_parts, merge, footprint)
 
 
 def read_through(rows: Rows) -> None:

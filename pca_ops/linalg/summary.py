@@ -107,9 +107,16 @@ class Summary:
         matrix = np.vstack([self.matrix, shift]) if self.form == "factor" else self.matrix + np.outer(shift, shift)
         return replace(self, origin=np.zeros_like(shift), offset=np.zeros_like(shift), matrix=matrix)
 
-    def select(self, columns: list[int]) -> Summary:
-        """Some features of a summary in factor form."""
-        return replace(self, origin=self.origin[columns], offset=self.offset[columns], matrix=self.matrix[:, columns])
+    def regrouped(self, destinations: Array, width: int) -> Summary:
+        """A summary in factor form, with each feature added to the one that `destinations` gives, or left out for -1.
+
+        A feature that none goes to is 0 in every row, as is the indicator of a level that these rows lack.
+        """
+        kept = np.flatnonzero(destinations >= 0)
+        stacked = np.vstack([self.origin, self.offset, self.matrix]).T
+        sums = np.zeros((width, stacked.shape[1]))
+        np.add.at(sums, destinations[kept], stacked[kept])
+        return replace(self, origin=sums[:, 0].copy(), offset=sums[:, 1].copy(), matrix=sums[:, 2:].T)
 
     def factored(self) -> tuple[Summary, Array]:
         """A scatter in factor form, and the eigenvalues of its correlation matrix, which tell how accurate that is.
@@ -141,6 +148,10 @@ class Moments:
         step = max(16, _CACHED_VALUES // rows)
         parts = [_moments(block.values[:, at : at + step], weights, block.has_gaps) for at in range(0, width, step)]
         return cls(rows, *np.hstack(parts))
+
+    def squares_about(self, centre: Array) -> Array:
+        """Each feature's sum of squares about another point than its mean."""
+        return np.asarray(self.squares + self.weight * (self.mean - centre) ** 2)
 
     def merge(self, other: Moments) -> Moments:
         weight = self.weight + other.weight

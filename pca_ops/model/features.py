@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
@@ -28,6 +29,9 @@ class NumberColumns:
     def widths(self) -> list[int]:
         return [1] * len(self.columns)
 
+    def renamed(self, names: Mapping[str, str]) -> NumberColumns:
+        return NumberColumns([names.get(column, column) for column in self.columns])
+
 
 @dataclass(frozen=True)
 class ListColumn:
@@ -49,15 +53,22 @@ class ListColumn:
     def widths(self) -> list[int]:
         return [self.length or 1]
 
+    def renamed(self, names: Mapping[str, str]) -> ListColumn:
+        return ListColumn(names.get(self.column, self.column), self.length)
+
 
 Part = NumberColumns | ListColumn
 
 
 @dataclass(frozen=True)
 class FeatureSchema:
-    """A model's features, as the parts that lie side by side in a block."""
+    """The parts that lie side by side in a block's values, and the columns of categories.
+
+    How many features a column of categories becomes is learnt at the fit, so only `all_columns` counts them.
+    """
 
     parts: tuple[Part, ...]
+    categories: tuple[str, ...] = ()
 
     @classmethod
     def of_numbers(cls, columns: list[str]) -> Self:
@@ -71,13 +82,17 @@ class FeatureSchema:
 
     @cached_property
     def columns(self) -> list[str]:
-        """The source's columns that hold the features."""
+        """The columns that hold numbers or lists."""
         return [column for part in self.parts for column in part.columns]
+
+    @property
+    def all_columns(self) -> list[str]:
+        return [*self.columns, *self.categories]
 
     @cached_property
     def widths(self) -> Array:
         """How many features each column holds. A list of unknown length counts as one."""
-        return np.array([width for part in self.parts for width in part.widths])
+        return np.array([width for part in self.parts for width in part.widths], int)
 
     @cached_property
     def width(self) -> int:
@@ -97,23 +112,32 @@ class FeatureSchema:
         sized = ListColumn(column, length)
         return replace(self, parts=tuple(sized if part == ListColumn(column) else part for part in self.parts))
 
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        """The same schema, with some columns under other names."""
+        if not names:
+            return self
+        parts = tuple(part.renamed(names) for part in self.parts)
+        return replace(self, parts=parts, categories=tuple(names.get(column, column) for column in self.categories))
+
     def sum_by_column(self, by_feature: Array) -> Array:
         """One sum for each source column, from one number for each feature."""
-        return np.add.reduceat(by_feature, np.cumsum(self.widths) - self.widths)
-
-    def positions(self, names: list[str]) -> list[int]:
-        """Where these features lie in a block."""
-        position = {name: index for index, name in enumerate(self.names)}
-        return [position[name] for name in names]
+        return np.add.reduceat(by_feature, np.cumsum(self.widths) - self.widths, axis=-1)
 
     def lacking(self, other: FeatureSchema) -> list[str]:
         """The other's features that this schema does not have. A list of another length has none in common."""
         held = set(self.names)
         for part in set(other.lists) - set(self.lists):
             held -= set(part.names)
-        return [name for name in other.names if name not in held]
+        absent = [name for name in other.names if name not in held]
+        return absent + [column for column in other.categories if column not in self.categories]
 
     @cached_property
     def digest(self) -> str:
         """Equal for the same features in any order."""
-        return hashlib.sha256(json.dumps(sorted(self.names)).encode()).hexdigest()[:16]
+        return hashlib.sha256(json.dumps(sorted([*self.names, *self.categories])).encode()).hexdigest()[:16]
+
+
+def positions(names: list[str], wanted: list[str]) -> list[int]:
+    """Where some features lie among others; -1 for one that is not there."""
+    position = {name: index for index, name in enumerate(names)}
+    return [position.get(name, -1) for name in wanted]

@@ -30,13 +30,16 @@ class FusedSteps:
     scale: Scale
     project: Project
     feature_variance: Array
+    numbers: int  # how many features are not indicators
 
     def apply(self, block: Block) -> Block:
         terms = self._single if block.values.dtype == np.float32 else self._double
         centred = block.values if terms.origin is None else block.values - terms.origin
-        scores = terms.matrix @ centred.T
+        scores = terms.matrix[:, : self.numbers] @ centred.T
+        if block.indicators:
+            scores += block.indicators.times(terms.matrix[:, self.numbers :].T).T
         scores += terms.shift[:, None]
-        return replace(block, values=scores.T)
+        return replace(block, values=scores.T, indicators=None)
 
     @cached_property
     def _double(self) -> _Terms:
@@ -56,7 +59,8 @@ class FusedSteps:
         mean, matrix = self.scale.mean, self.project.matrix / self.scale.scale
         shift = -self.project.matrix @ self.project.origin
         # Subtracting the mean after the product saves a copy, and is safe while the mean is small beside the spread.
-        if (mean**2 <= 16 * self.feature_variance).all():
+        if (mean**2 <= 16 * self.feature_variance)[: self.numbers].all():
             return _Terms(None, matrix.astype(dtype), (shift - matrix @ mean).astype(dtype))
         origin = mean.astype(dtype)
-        return _Terms(origin, matrix.astype(dtype), (shift - matrix @ (mean - origin)).astype(dtype))
+        origin[self.numbers :] = 0
+        return _Terms(origin[: self.numbers], matrix.astype(dtype), (shift - matrix @ (mean - origin)).astype(dtype))

@@ -28,14 +28,14 @@ class KernelMap:
     landmarks: Array  # (landmarks, features): rows of the training data, as they were read
 
     def apply(self, block: Block) -> Block:
-        return replace(block, values=self.similarities(block.values))
+        return replace(block, values=self.similarities(block.dense().values), indicators=None)
 
     def invert(self, values: Array) -> Array:
         raise OptionError("A kernel model cannot turn scores back into features.")
 
     def slices(self, rows: int, size: int) -> Iterator[slice]:
         """Row ranges whose similarities take about this many bytes."""
-        step = max(1, size // (8 * len(self.landmarks)))
+        step = max(1, size // (8 * max(self.landmarks.shape)))
         return (slice(start, start + step) for start in range(0, max(rows, 1), step))
 
     def similarities(self, values: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pca_ops.linalg.rows import Array, Block
 from pca_ops.model.calibration import Calibration
+from pca_ops.model.encode import Encode
 from pca_ops.model.features import FeatureSchema
 from pca_ops.model.fused import FusedSteps
 from pca_ops.model.kernel import KernelMap
@@ -39,7 +40,7 @@ class Training:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Projection:
-    """The steps are Fill, then KernelMap if there is a kernel, then Scale and Project."""
+    """The steps are Prepare, Fill, Encode, KernelMap, Scale and Project, less those that the options do not need."""
 
     schema: FeatureSchema
     options: ModelOptions
@@ -59,9 +60,14 @@ class Projection:
     def kernel(self) -> KernelMap | None:
         return next((step for step in self.steps if isinstance(step, KernelMap)), None)
 
-    @property
+    @cached_property
+    def encode(self) -> Encode | None:
+        return next((step for step in self.steps if isinstance(step, Encode)), None)
+
+    @cached_property
     def features(self) -> list[str]:
-        return self.schema.names
+        """The numbers' names, then the indicators'."""
+        return self.schema.names + self.encode.names if self.encode else self.schema.names
 
     @property
     def components(self) -> Array:
@@ -115,7 +121,7 @@ class Projection:
         return _through(self.steps[:-1], block)
 
     def restore(self, scores: Array) -> Array:
-        """(rows, components) back to (rows, features), in the features' own units."""
+        """(rows, components) back to (rows, features), in the features' own units, with any indicators last."""
         values = scores
         for step in reversed(self.steps):
             values = step.invert(values)
@@ -123,7 +129,8 @@ class Projection:
 
     @cached_property
     def _fast_steps(self) -> tuple[Step | FusedSteps, ...]:
-        return *self.steps[:-2], FusedSteps(self.step(Scale), self.step(Project), self.training.feature_variance)
+        fused = FusedSteps(self.step(Scale), self.step(Project), self.training.feature_variance, self.schema.width)
+        return *self.steps[:-2], fused
 
 
 def _through(steps: tuple[Step | FusedSteps, ...], block: Block) -> Array:

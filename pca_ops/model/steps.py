@@ -9,7 +9,9 @@ from typing import ClassVar
 import numpy as np
 
 from pca_ops.linalg.rows import Array, Block
+from pca_ops.model.encode import Encode
 from pca_ops.model.kernel import KernelMap
+from pca_ops.model.prepare import Prepare
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +41,10 @@ class Scale:
         return bool((self.scale == 1).all())
 
     def apply(self, block: Block) -> Block:
-        standardised = np.subtract(block.values, self.mean, order="C")
+        standardised = np.subtract(block.dense().values, self.mean, order="C")
         if not self.only_shifts:
             standardised /= self.scale
-        return replace(block, values=standardised)
+        return replace(block, values=standardised, indicators=None)
 
     def invert(self, values: Array) -> Array:
         """May overwrite its input."""
@@ -89,4 +91,4 @@ class Project:
         return np.sqrt(self.explained_variance) if self.whiten else np.ones(len(self.components))
 
 
-Step = Fill | KernelMap | Scale | Project
+Step = Prepare | Fill | Encode | KernelMap | Scale | Project

@@ -6,13 +6,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from pca_ops.control import log
-from pca_ops.data.selection import Columns
+from pca_ops.data.columns import Columns
 from pca_ops.errors import ModelError, listed
 from pca_ops.model.version import Version
 from pca_ops.spec.job import Job
+from pca_ops.spec.prepare import Rule, is_glob, rules_for
 
 _WAY_OUT = "To refit with it, run once with mode='fit_transform'; to use the stored model, remove the option."
-_CHECKED_APART = ("features", "exclude", "missing")
+_PATTERNS = {"features", "exclude", "categorical"}
+_CHECKED_APART = {*_PATTERNS, "prepare", "missing"}
 
 
 def check_options(job: Job, version: Version, others: Iterable[Version]) -> None:
@@ -30,27 +32,32 @@ def check_options(job: Job, version: Version, others: Iterable[Version]) -> None
 
 def check_features(job: Job, version: Version, columns: Columns) -> None:
     """Raise if the job names other features. The fit's own patterns always agree, even if they now match more."""
-    options, stored = version.projection.options, version.projection.schema.columns
+    options, schema = version.projection.options, version.projection.schema
+    stored = schema.all_columns
     reserved = {*job.keys, *job.partition} - set(stored)
-    given: dict[str, Any] = {
-        name: getattr(job, name) for name in ("features", "exclude") if name in job.model_fields_set
-    }
+    columns = columns.renamed(columns.sources(job.prepare))
+    given: dict[str, Any] = {name: getattr(job, name) for name in _PATTERNS & job.model_fields_set}
     if all(value == getattr(options, name) for name, value in given.items()):
         known = {*stored, *reserved, options.weight, *columns.among(options.exclude)}
-        if new := [name for name in columns.among(options.features or []) if name not in known]:
+        patterns = [*(options.features or []), *options.categorical]
+        if new := [name for name in columns.among(patterns) if name not in known and name not in patterns]:
             log.warning(
                 "Left out: %s, which 'features' matches, but model version %d was fitted without. Refit to use them.",
                 listed(new),
                 version.number,
             )
         return
-    asked = options.model_copy(update={"features": stored, "exclude": [], **given})
-    names = set(columns.match(asked, reserved))
-    if names != set(stored):
-        raise ModelError(
-            f"Option 'features' disagrees with model version {version.number}: it adds "
-            f"{listed(sorted(names - set(stored)))} and leaves out {listed(sorted(set(stored) - names))}. {_WAY_OUT}"
-        )
+    unchanged = {"features": schema.columns, "categorical": list(schema.categories), "exclude": [], "prepare": {}}
+    asked = columns.features(options.model_copy(update=unchanged | given), reserved)
+    for option, names, held in (
+        ("categorical", set(asked.categories), set(schema.categories)),
+        ("features", set(asked.columns), set(schema.columns)),
+    ):
+        if names != held:
+            raise ModelError(
+                f"Option {option!r} disagrees with model version {version.number}: it adds "
+                f"{listed(sorted(names - held))} and leaves out {listed(sorted(held - names))}. {_WAY_OUT}"
+            )
 
 
 def _disagreement(job: Job, version: Version) -> str | None:
@@ -68,5 +75,28 @@ def _disagreement(job: Job, version: Version) -> str | None:
             return (
                 f"Option {name}={value!r} disagrees with model version {version.number}, which was fitted with "
                 f"{name}={stored[name]!r}."
+            )
+    return _rule_disagreement(job, version)
+
+
+def _rule_disagreement(job: Job, version: Version) -> str | None:
+    """A job may say anew where a column is and how its gaps are met, but not what is done to its values."""
+    model = version.projection
+    columns = model.schema.all_columns
+    for name in job.prepare:
+        if name not in columns and not is_glob(name):
+            return f"Option 'prepare' names {name!r}, which is no feature of model version {version.number}."
+    stored_rules = rules_for(model.options.prepare, columns)
+    for column, rule in rules_for(job.prepare, columns).items():
+        stored = stored_rules.get(column, Rule.model_construct())
+        if column in model.schema.categories:
+            agrees = "max_levels" not in rule.given() or rule.max_levels == stored.max_levels
+        else:
+            same_fill = rule.missing is None or rule.fill == stored.fill
+            agrees = same_fill and rule.effects.items() <= stored.effects.items()
+        if not agrees:
+            return (
+                f"Option 'prepare' gives {column!r} the rule {rule.given()}, which disagrees with model version "
+                f"{version.number}, where it has {stored.given() or 'none'}."
             )
     return None

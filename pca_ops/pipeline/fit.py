@@ -14,7 +14,7 @@ from pca_ops.fitting.calibrate import calibrate
 from pca_ops.fitting.drift import with_gap_shares
 from pca_ops.fitting.findings import log_alignment, log_findings
 from pca_ops.fitting.fitter import Fitter
-from pca_ops.linalg.rows import Array, Block
+from pca_ops.linalg.rows import Array
 from pca_ops.model.projection import Projection
 from pca_ops.model.version import Fit, Version
 from pca_ops.pipeline.agreement import check_options
@@ -34,11 +34,12 @@ class Choice:
 def fit_rows(plan: Plan, rows: SourceRows) -> Fit:
     """A fit on the run's own rows."""
     read = rows.selection
-    fitter = Fitter(plan.job, read.features, read.float32, plan.previous)
-    model = fitter.fit(rows)
+    fitter = Fitter(plan.job, read.schema, read.float32, plan.previous).learn_levels(rows)
+    prepared = fitter.prepared(rows)
+    model = fitter.fit(prepared)
     if plan.job.monitor:
-        model = calibrate(model, fitter, rows)
-    return Fit(with_gap_shares(model, [rows.tally.gaps(read.features)]))
+        model = calibrate(model, fitter, prepared)
+    return Fit(with_gap_shares(model, [rows.tally.gaps(read.schema)]))
 
 
 def commit(job: Job, store: ModelStore, fit: Fit, rows: SourceRows | None) -> Choice:
@@ -63,7 +64,7 @@ def sample_scores(model: Projection, rows: SourceRows | None) -> Array:
     """The first two scores of the rows that were sampled for the report."""
     if not rows or not rows.tally.sample:
         return np.empty((0, 2))
-    return model.scores(replace(Block.of(rows.tally.sample.values), has_gaps=True))[:, :2]
+    return model.scores(rows.tally.sample.as_block())[:, :2]
 
 
 def _to_store(job: Job, store: ModelStore, fit: Fit, rows: SourceRows | None, in_force: Version | None) -> Fit:

@@ -44,7 +44,7 @@ class Judge:
 
     def verdict(self, rows: SourceRows, outliers: Outliers, may_refuse: bool) -> Verdict:
         """From the counts of a pass over the rows."""
-        gaps = rows.tally.gaps(rows.selection.features)
+        gaps = rows.tally.gaps(rows.selection.schema)
         drift = drift_figures(self.limits, outliers, gaps, self.monitor.max_fraction)
         drift["judged_by"] = self.fit.number if isinstance(self.fit, Version) else None
         if drift["drifted"] and not may_refuse:

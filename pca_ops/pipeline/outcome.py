@@ -10,10 +10,12 @@ from pca_ops.control import log
 from pca_ops.data.output import Layout
 from pca_ops.engines.base import SourceRows
 from pca_ops.errors import listed
+from pca_ops.fitting.drift import largest
 from pca_ops.linalg.rows import Array
 from pca_ops.model.version import Version
 from pca_ops.pipeline.fit import Choice, sample_scores
 from pca_ops.pipeline.gate import Verdict
+from pca_ops.pipeline.publish import Publication
 from pca_ops.result import PublicLocation, Result
 from pca_ops.spec.job import Job
 from pca_ops.spec.locations import TableLocation
@@ -32,6 +34,7 @@ class Outcome:
     layout: Layout | None = None
     sample_scores: Array = field(default_factory=lambda: np.empty((0, 2)))
     verdict: Verdict | None = None
+    source_columns: list[str] = field(default_factory=list)  # those that held the features
 
     @classmethod
     def of(cls, job: Job) -> Outcome:
@@ -45,34 +48,37 @@ class Outcome:
     def with_rows(self, rows: SourceRows) -> Outcome:
         """The counts of the rows that were read. Says in the log where gaps cost rows."""
         tally, read = rows.tally, rows.selection
-        gaps = tally.gaps(read.features).most(_MOST_COLUMNS)
+        schema, columns = read.schema, read.schema.columns
         if tally.dropped:
-            counts = ", ".join(f"{column!r} ({count:,})" for column, count in list(gaps.items())[:8])
-            log.warning(
-                "Dropped %s of %s rows for gaps, most of all in %s.", f"{tally.dropped:,}", f"{tally.read:,}", counts
-            )
-        filled = gaps if read.missing == "mean" else {}
+            gaps = tally.gaps(schema).by_column - tally.filled(schema)
+            counts = ", ".join(f"{column!r} ({count:,})" for column, count in largest(columns, gaps, 8).items())
+            log.warning("Dropped %s rows for gaps, most of all in %s.", f"{tally.dropped:,} of {tally.read:,}", counts)
+        filled = tally.filled(schema)
         if empty := [
-            column for column, count in filled.items() if count >= tally.read and column not in read.list_columns
+            columns[index] for index in np.flatnonzero(filled == schema.widths * (tally.read - tally.dropped))
         ]:
-            log.warning("No row has a value in %s, so all were filled with the training mean.", listed(empty))
-        return self.with_figures(
-            rows_read=tally.read, rows_dropped=tally.dropped, values_filled=filled, n_features=read.width
+            log.warning("No row has a value in %s, so all were filled.", listed(empty))
+        return replace(self, source_columns=read.features.all_columns).with_figures(
+            rows_read=tally.read,
+            rows_dropped=tally.dropped,
+            values_filled=largest(columns, filled, _MOST_COLUMNS),
+            n_features=read.width + len(schema.categories),
         )
 
     def with_version(self, choice: Choice, store: ModelStore, rows: SourceRows | None) -> Outcome:
         version, model = choice.version, choice.version.projection
-        reads_its_features = rows is not None and rows.selection.features == model.schema
+        written = self.job.output.first if self.job.transforms else None
+        reads_its_features = rows is not None and rows.selection.schema == model.schema
         scores = sample_scores(model, rows) if reads_its_features else version.sample_scores
         return replace(self, version=version, sample_scores=scores).with_figures(
             model_version=version.number,
             fitted=choice.fitted,
             solver=model.training.solver,
-            n_features=model.schema.width,
-            n_components=model.n_components,
-            explained_variance=model.explained_variance.tolist(),
-            explained_variance_ratio=model.explained_variance_ratio.tolist(),
-            singular_values=model.singular_values.tolist(),
+            n_features=len(model.features),
+            n_components=len(model.explained_variance[:written]),
+            explained_variance=model.explained_variance[:written].tolist(),
+            explained_variance_ratio=model.explained_variance_ratio[:written].tolist(),
+            singular_values=model.singular_values[:written].tolist(),
             total_variance=model.training.total_variance,
             reconstruction_error=model.reconstruction_error,
             window=version.window,
@@ -80,6 +86,15 @@ class Outcome:
             variance=self._side_table("variance", version, store),
             loadings=self._side_table("loadings", version, store),
         )
+
+    def with_publication(self, published: Publication) -> Outcome:
+        outcome = replace(self, layout=published.layout).with_verdict(published.verdict)
+        if not self.version or published.unseen is None:
+            return outcome
+        unseen = largest(self.version.projection.schema.categories, published.unseen, _MOST_COLUMNS)
+        if unseen:
+            log.warning("Some rows have levels that the model never saw, in %s.", listed(list(unseen)))
+        return outcome.with_figures(unseen_levels=unseen)
 
     def with_verdict(self, verdict: Verdict | None) -> Outcome:
         if not verdict:

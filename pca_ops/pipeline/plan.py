@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pca_ops.data.selection import Columns, Selection
+from pca_ops.data.columns import Columns
+from pca_ops.data.selection import Selection
 from pca_ops.fitting.fitter import wanted_components
 from pca_ops.model.projection import Projection
 from pca_ops.model.version import Version
 from pca_ops.pipeline.agreement import check_features
 from pca_ops.spec.job import Job
+from pca_ops.spec.prepare import Rule, rules_for
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Plan:
         job = self.job
         if not self.reused:
             return columns.select(job, None, job.keys, job.partition)
+        prepare = columns.less_old_renames(job.prepare, self.reused.projection.options.prepare)
+        job = job.model_copy(update={"prepare": prepare})
         check_features(job, self.reused, columns)
         return columns.select(job, self.reused.projection.schema, job.keys, job.partition)
 
@@ -59,7 +63,20 @@ def make_plan(job: Job, in_force: Version | None) -> Plan:
     if job.refits or not in_force:
         return Plan(job, in_force, reused=None, fits=True)
     stored = in_force.projection.options
-    taken_over: dict[str, object] = {"weight": stored.weight if job.summarizes else None}
+    taken_over: dict[str, object] = {
+        "weight": stored.weight if job.summarizes else None,
+        "prepare": rules_to_read_by(job.prepare, in_force.projection),
+    }
     if "missing" not in job.model_fields_set:
         taken_over["missing"] = stored.missing
     return Plan(job.model_copy(update=taken_over), in_force, reused=in_force, fits=False)
+
+
+def rules_to_read_by(given: dict[str, Rule], model: Projection) -> dict[str, Rule]:
+    """The model's rule for each column, with what the job says of where the column is and of its gaps."""
+    columns = model.schema.all_columns
+    rules = rules_for(model.options.prepare, columns)
+    for column, rule in rules_for(given, columns).items():
+        changes = {key: getattr(rule, key) for key in ("source", "missing") if getattr(rule, key) is not None}
+        rules[column] = rules.get(column, rule).model_copy(update=changes)
+    return rules

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pca_ops.connectors.target import Replacement, Target
-from pca_ops.data.output import SCORE_COLUMNS, SIDE_TABLES, Layout, Scorer
+from pca_ops.data.output import SIDE_TABLES, Findings, Layout, Scorer
 from pca_ops.data.selection import Selection
 from pca_ops.engines.base import SourceRows
 from pca_ops.errors import DataError, OptionError, TargetError, listed
-from pca_ops.linalg.rows import read_through
+from pca_ops.fitting.drift import largest
+from pca_ops.linalg.rows import Array, read_through
 from pca_ops.model.projection import Projection
 from pca_ops.model.version import ModelStamp, Version
 from pca_ops.pipeline.gate import Judge, Verdict
@@ -24,6 +25,7 @@ class Publication:
 
     layout: Layout
     verdict: Verdict | None
+    unseen: Array | None  # rows whose level the model never saw, by column of categories
 
 
 def check_before_reading(plan: Plan, target: Target, selection: Selection) -> None:
@@ -53,25 +55,26 @@ def publish(plan: Plan, target: Target, rows: SourceRows, version: Version, judg
     if rows.key_schema() is None:
         read_through(rows)
     layout = Layout.of(job, rows.selection, rows.key_schema(), model.n_components)
-    scorer = Scorer(version, layout, job.emit == "reconstruction", judge.limits if judge else None)
+    scorer = Scorer(version, layout, job.emit, job.output, judge.limits if judge else None)
     side_tables = {kind: partial(make_rows, version) for kind, make_rows in SIDE_TABLES.items()}
     replacement = replace(_replacement(plan, layout, version.stamp), side_tables=side_tables)
     with rows.stage(scorer, target, replacement) as staged:
         refuse_all_dropped(rows)
-        verdict = None
-        if judge and staged.outliers:
+        verdict, found = None, staged.findings or Findings(None, None)
+        if judge and found.outliers:
             # A run that fits has passed the gate already, before it stored its version.
-            verdict = judge.verdict(rows, staged.outliers, may_refuse=plan.is_gated and not plan.fits)
+            verdict = judge.verdict(rows, found.outliers, may_refuse=plan.is_gated and not plan.fits)
         if not (verdict and verdict.refused):
             staged.publish()
-    return Publication(layout, verdict)
+    return Publication(layout, verdict, found.unseen)
 
 
 def without_rows(plan: Plan) -> Replacement:
     """What a run with an empty source would put in its partition's place."""
-    score_columns = SCORE_COLUMNS
+    output = plan.job.output
+    score_columns = frozenset({output.vector_column, f"{output.prefix}1"})
     if plan.job.emit == "reconstruction" and plan.previous:
-        score_columns = frozenset(plan.previous.schema.columns)
+        score_columns = frozenset(plan.previous.schema.all_columns)
     return Replacement(plan.job.partition, score_columns=score_columns)
 
 
@@ -79,7 +82,8 @@ def refuse_all_dropped(rows: SourceRows) -> None:
     """Raise if the pass so far has left no row."""
     tally = rows.tally
     if tally.read and tally.read == tally.dropped:
-        columns = list(tally.gaps(rows.selection.features).most(rows.selection.width))
+        schema = rows.selection.schema
+        columns = list(largest(schema.columns, tally.gaps(schema).by_column, schema.width))
         raise DataError(
             f"All {tally.read:,} rows have a NULL or NaN among {listed(columns)}, so missing='drop' leaves none."
         )

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from pca_ops.connectors.connections import Connections
 from pca_ops.control import log
-from pca_ops.data.selection import Columns
+from pca_ops.data.columns import Columns
 from pca_ops.engines.base import Engine, SourceRows
 from pca_ops.engines.local import LocalEngine
 from pca_ops.errors import DataError, DriftError

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pca_ops.connectors.target import Target
 from pca_ops.control import Control
@@ -46,7 +46,7 @@ class Stages:
 
     def _reuse(self, version: Version, entry: SummaryEntry | None) -> Outcome:
         job = self.plan.job
-        judge = judge_of(version, job.monitor, self.rows.selection.features) if job.monitor else None
+        judge = judge_of(version, job.monitor, self.rows.selection.schema) if job.monitor else None
         own = summarize(job, self.rows, entry) if entry else None
         outcome = self._transform(Choice(version, fitted=False), judge)
         if own and outcome.result.rows_written:
@@ -54,7 +54,7 @@ class Stages:
         return outcome
 
     def _fit(self, entry: SummaryEntry | None, has_passed: bool) -> Outcome:
-        job, read = self.plan.job, self.rows.selection.features
+        job, read = self.plan.job, self.rows.selection.schema
         own = summarize(job, self.rows, entry) if entry else None
         fit = fit_window(self.plan, self.store.summaries, own) if own else fit_rows(self.plan, self.rows)
         if job.monitor and self.plan.is_gated and not has_passed:  # With no limits in force, the fit judges itself.
@@ -76,19 +76,19 @@ class Stages:
         job, in_force = self.plan.job, self.plan.in_force
         if not (job.monitor and self.plan.is_gated and in_force and in_force.projection.calibration):
             return None
-        return judge_of(in_force, job.monitor, self.rows.selection.features).examine(self.rows)
+        return judge_of(in_force, job.monitor, self.rows.selection.schema).examine(self.rows)
 
     def _judge_of_refit(self, version: Version) -> Judge | None:
         """The version's predecessor, which is the same on every try. A model cannot see a change that it was fit on."""
         if not (monitor := self.plan.job.monitor):
             return None
-        read, predecessor = self.rows.selection.features, self.store.predecessor(version)
+        read, predecessor = self.rows.selection.schema, self.store.predecessor(version)
         return judge_of(predecessor if predecessor and can_judge(predecessor, read) else version, monitor, read)
 
     def _transform(self, choice: Choice, judge: Judge | None) -> Outcome:
         assert self.target, "a job that transforms has a target"
         published = publish(self.plan, self.target, self.rows, choice.version, judge)
-        outcome = replace(self._outcome(choice), layout=published.layout).with_verdict(published.verdict)
+        outcome = self._outcome(choice).with_publication(published)
         if published.verdict and published.verdict.refused:
             return outcome
         return outcome.with_figures(rows_written=self.rows.tally.read - self.rows.tally.dropped)

@@ -7,23 +7,30 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import reduce
 
+import numpy as np
 import pyarrow as pa
 
 from pca_ops.control import log
-from pca_ops.data.selection import Columns
+from pca_ops.data.columns import Columns
 from pca_ops.engines.base import SourceRows
-from pca_ops.errors import ModelError, listed
+from pca_ops.errors import DataError, ModelError, listed
 from pca_ops.fitting.calibrate import calibrate_on_summaries
 from pca_ops.fitting.drift import Gaps, with_gap_shares
 from pca_ops.fitting.fitter import Fitter
+from pca_ops.fitting.preparation import LevelCounts, prepare_step
+from pca_ops.fitting.routes import summarize_exactly
 from pca_ops.fitting.tails import Tails, sample_size
+from pca_ops.linalg.rows import Array
 from pca_ops.linalg.summary import Summary
-from pca_ops.model.features import FeatureSchema
+from pca_ops.model.encode import Encode
+from pca_ops.model.features import FeatureSchema, positions
 from pca_ops.model.version import Fit
 from pca_ops.pipeline.plan import Plan
 from pca_ops.spec.job import Job
 from pca_ops.store.format import PartitionSummary
 from pca_ops.store.summaries import SummaryEntry, SummaryStore
+
+_MOST_LEVELS = 2000  # in one summary
 
 
 @dataclass(frozen=True)
@@ -37,9 +44,16 @@ class OwnSummary:
 def summarize(job: Job, rows: SourceRows, entry: SummaryEntry) -> OwnSummary:
     """The summary of a run's rows."""
     read = rows.selection
-    summary, sample = Fitter(job, read.features, read.float32).summarize_exactly(rows, sample_size(read.width))
-    gaps, tails = rows.tally.gaps(read.features), Tails.of(sample.values)
-    return OwnSummary(entry, PartitionSummary(summary, read.features, read.float32, job.weight, gaps, tails))
+    fitter = Fitter(job, read.schema, read.float32).learn_levels(rows, pools=False)
+    if fitter.encode and len(fitter.encode.names) > _MOST_LEVELS:
+        raise DataError(
+            f"The categories have {len(fitter.encode.names):,} levels. A window cannot be exact unless each summary "
+            f"keeps them all, and the limit is {_MOST_LEVELS:,}. Group the rare levels in the source, or fit on rows."
+        )
+    summary, sample = summarize_exactly(fitter.prepared(rows), fitter.problem, sample_size(fitter.problem.width))
+    gaps, tails = rows.tally.gaps(read.schema), Tails.of(sample.values)
+    content = PartitionSummary(summary, read.schema, read.float32, job.weight, gaps, tails, job.prepare, fitter.encode)
+    return OwnSummary(entry, content)
 
 
 def fit_window(plan: Plan, summaries: SummaryStore, own: OwnSummary | None) -> Fit:
@@ -51,19 +65,30 @@ def fit_window(plan: Plan, summaries: SummaryStore, own: OwnSummary | None) -> F
         until = f" dated up to {job.as_of:%Y-%m-%d %H:%M}" if job.as_of else ""
         raise ModelError(f"{job.model} has no summary{until} to fit on. Store some with mode='summarize'.")
     newest = own.content if own else summaries.load(entries[-1])
+    taken_over = {
+        "weight": job.weight or newest.weight,
+        "prepare": job.prepare if own else job.prepare or newest.prepare,
+    }
+    options = job.model_copy(update=taken_over)
     schema = newest.schema if own else _chosen_features(job, newest.schema)
     gaps: dict[str, Gaps | None] = {}
 
-    def partitions() -> Iterator[tuple[Summary, Tails | None]]:
-        """Read as they are merged, since together they may not fit in memory."""
+    def checked() -> Iterator[PartitionSummary]:
+        """Read anew for each use, since together they may not fit in memory."""
         for entry in entries:
             stored = newest if entry is entries[-1] else summaries.load(entry)
-            if problem := _misfit(stored, schema, job.weight or newest.weight):
+            if problem := _misfit(stored, schema, options):
                 raise ModelError(f"The summary of {entry.name} {problem}. Rerun that partition with mode='summarize'.")
             gaps[entry.name] = stored.gaps
-            yield stored.summary.select(stored.schema.positions(schema.names)), stored.tails
+            yield stored
 
-    fitter = Fitter(job.model_copy(update={"weight": newest.weight}), schema, newest.float32, plan.previous)
+    encode = _levels_of_all(checked(), schema, options) if schema.categories else None
+    fitter = Fitter(options, schema, newest.float32, plan.previous, encode)
+
+    def partitions() -> Iterator[tuple[Summary, Tails | None]]:
+        for stored in checked():
+            yield stored.summary.regrouped(_destinations(stored, schema, encode), fitter.problem.width), stored.tails
+
     model = fitter.fit_summary(reduce(Summary.merge, (summary for summary, _ in partitions())))
     if job.monitor:
         model = calibrate_on_summaries(model, fitter, partitions(), len(entries))
@@ -89,21 +114,51 @@ def _up_to_date(job: Job, entries: list[SummaryEntry]) -> list[SummaryEntry]:
 
 
 def _chosen_features(job: Job, held: FeatureSchema) -> FeatureSchema:
-    if held.lists:
-        return held
-    columns = Columns(pa.schema([(name, pa.float64()) for name in held.columns]), "the stored summaries")
-    # A name in `exclude` may have been left out of the summaries already.
-    changes = {"features": job.features or held.columns, "exclude": columns.among(job.exclude)}
-    return FeatureSchema.of_numbers(columns.match(job.model_copy(update=changes), []))
+    """Those of a summary's features that the job names, or all."""
+    kinds = dict.fromkeys(held.all_columns, pa.float64()) | {part.column: pa.list_(pa.float64()) for part in held.lists}
+    columns = Columns(pa.schema(kinds), "the stored summaries")
+    changes = {
+        "features": job.features or held.columns,
+        "categorical": job.categorical or list(held.categories),
+        "exclude": columns.among(job.exclude),  # A name in it may have been left out of the summaries already.
+    }
+    chosen = columns.features(job.model_copy(update=changes), [])
+    for part in held.lists:
+        chosen = chosen.with_length(part.column, part.length or 0)
+    return chosen
 
 
-def _misfit(stored: PartitionSummary, schema: FeatureSchema, weight: str | None) -> str | None:
+def _misfit(stored: PartitionSummary, schema: FeatureSchema, options: Job) -> str | None:
     lengths = {part.column: part.length for part in stored.schema.lists}
     for part in schema.lists:
         if lengths.get(part.column, part.length) != part.length:
             return f"holds lists of {lengths[part.column]} values, and this fit has {part.length}"
     if absent := stored.schema.lacking(schema):
         return f"lacks {listed(absent)}"
-    if stored.weight != weight:
+    if stored.weight != options.weight:
         return f"was made with weight={stored.weight!r}"
+    if prepare_step(stored.prepare, schema) != prepare_step(options.prepare, schema):
+        return "was made with other rules in 'prepare'"
     return None
+
+
+def _levels_of_all(partitions: Iterator[PartitionSummary], schema: FeatureSchema, options: Job) -> Encode:
+    counts = (
+        LevelCounts.of_summary(stored.encode, stored.summary.rows, schema.categories)
+        for stored in partitions
+        if stored.encode
+    )
+    return reduce(LevelCounts.merge, counts).encode_step(options.prepare)
+
+
+def _destinations(stored: PartitionSummary, schema: FeatureSchema, encode: Encode | None) -> Array:
+    """The window's feature for each of a summary's, or -1. The levels that the window pools share one."""
+    found = [np.array(positions(schema.names, stored.schema.names), int)]
+    own = zip(stored.encode.columns, stored.encode.levels, strict=True) if stored.encode else ()
+    for column, levels in own:
+        if encode and column in encode.columns:
+            index = encode.columns.index(column)
+            found.append(schema.width + sum(encode.sizes[:index]) + encode.codes_of(index, levels))
+        else:
+            found.append(np.full(len(levels), -1))
+    return np.concatenate(found)

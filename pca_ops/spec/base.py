@@ -42,7 +42,9 @@ class Options(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_names_only(cls, values: Any) -> Any:
-        return given_only(values, cls.model_fields) if isinstance(values, Mapping) else values
+        if not isinstance(values, Mapping):
+            return values
+        return given_only(values, [field.alias or name for name, field in cls.model_fields.items()])
 
 
 def given_only(values: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:

@@ -28,6 +28,20 @@ class Monitor(Options):
         return {} if str(value).lower() == "true" else value
 
 
+class Output(Options):
+    """How the scores are written."""
+
+    prefix: str = Field("pc_", min_length=1, description="What the scores' columns start with.")
+    dtype: Literal["float64", "float32", "float16"] | None = Field(None, description="By default, the features'.")
+    first: int | None = Field(None, ge=1, description="Write only the first so many of the stored components.")
+    normalize: bool = Field(False, description="Scale each row's scores to length 1.")
+
+    @property
+    def vector_column(self) -> str:
+        """The one column of emit="vector"."""
+        return self.prefix.rstrip("_") or self.prefix
+
+
 class FitOptions(ModelOptions):
     """What a fit takes: the model's options, and how to go about it."""
 
@@ -39,6 +53,8 @@ class FitOptions(ModelOptions):
     def _kernel_allows_the_rest(self) -> Self:
         if self.kernel:
             self._refuse("has no meaning with a kernel", center=False, center_output=False, solver="randomized")
+            if isinstance(self.n_components, str):
+                self._refuse("has no meaning with a kernel", n_components=self.n_components)
             if self.monitor:
                 raise ValueError("option 'monitor' has no meaning with a kernel: remove one of the two")
         return self
@@ -70,6 +86,7 @@ class Job(FitOptions):
     align: Literal["match", "procrustes", "none"] = Field("match", description="How a refit follows the last fit.")
     window: int | None = Field(None, ge=1, description="Fit on the summaries of this many newest partitions.")
     emit: Literal["columns", "vector", "reconstruction"] = Field("columns", description="What each row holds.")
+    output: Output = Field(Output.model_construct(), description="The scores' prefix, dtype, first, normalize.")
     engine: EngineOptions = Field(EngineOptions.model_construct(), description="local, or Spark's settings.")
 
     def dated(self, when: date | None) -> Self:
@@ -116,8 +133,12 @@ class Job(FitOptions):
             raise ValueError("option 'partition' is required to store a summary: it names the summary")
         if self.window or self.mode == "summarize":
             self._refuse("cannot be exact on stored summaries (option 'window')", missing="mean", solver="randomized")
+            if self.fills_with_mean:
+                raise ValueError("option 'prepare' cannot fill with the mean on stored summaries: fill with a number")
             if self.kernel:
                 raise ValueError("option 'kernel' cannot be exact with 'window': each fit samples its own landmarks")
+        if self.emit == "reconstruction" and (given := sorted(self.output.model_fields_set - {"dtype"})):
+            raise ValueError(f"option 'output' has {given[0]!r}, which has no meaning with emit='reconstruction'")
         if self.kernel:
             self._refuse("has no meaning with a kernel", emit="reconstruction", align="procrustes")
         return self

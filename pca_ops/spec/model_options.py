@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from pca_ops.spec.base import Options
+from pca_ops.spec.prepare import Rule, Rules
 from pca_ops.spec.values import Components, Names, Scale
 
 
@@ -36,9 +37,11 @@ class Kernel(Options):
 class ModelOptions(Options):
     """What a stored model remembers of the job that fitted it."""
 
-    features: Names | None = Field(None, description="Column names or globs, or one list column.")
+    features: Names | None = Field(None, description="Names or globs of columns of numbers or lists.")
     exclude: Names = Field([], description="Names or globs taken out of features.")
-    n_components: Components | None = Field(None, description="A count, or the share of variance to explain.")
+    categorical: Names = Field([], description="Names or globs of columns to read as categories.")
+    prepare: Rules = Field({}, description="A rule for each name or glob: missing, clip, transform, from, max_levels.")
+    n_components: Components | None = Field(None, description="A count, the share of variance to explain, auto or all.")
     center: bool = Field(True, description="Subtract the mean before the fit.")
     center_output: bool = Field(True, description="Subtract the mean before projecting.")
     scale: Scale = Field(False, description="Standardise the features; keep reuses the previous version's scale.")
@@ -49,10 +52,21 @@ class ModelOptions(Options):
     kernel: Kernel | None = Field(None, description="Fit kernel PCA: type, gamma, degree, coef0, landmarks.")
     missing: Literal["error", "drop", "mean"] = Field("error", description="What a NULL or NaN feature leads to.")
 
+    @property
+    def fills_with_mean(self) -> bool:
+        """Whether the gaps of any column take its mean."""
+        return self.missing == "mean" or any(rule.missing == "mean" for rule in self.prepare.values())
+
+    def of_model(self) -> ModelOptions:
+        """Only these options, of a job's."""
+        return ModelOptions.model_construct(**{name: getattr(self, name) for name in ModelOptions.model_fields})
+
     def stored(self) -> dict[str, Any]:
         """The options that are stored with a model, as plain JSON."""
         values = {name: getattr(self, name) for name in ModelOptions.model_fields}
-        return {name: dict(value) if isinstance(value, Options) else value for name, value in values.items()}
+        values["kernel"] = dict(self.kernel) if self.kernel else None
+        values["prepare"] = {name: rule.given() for name, rule in self.prepare.items()}
+        return values
 
     @staticmethod
     def restored(stored: Mapping[str, Any]) -> ModelOptions:
@@ -60,4 +74,5 @@ class ModelOptions(Options):
         values = dict(stored)
         if values.get("kernel"):
             values["kernel"] = Kernel.model_construct(**values["kernel"])
+        values["prepare"] = {name: Rule.parse(rule) for name, rule in values.get("prepare", {}).items()}
         return ModelOptions.model_construct(**values)

@@ -35,6 +35,18 @@ def count_or_fraction(value: Any) -> int | float:
     raise ValueError(f"should be a whole count such as 8, or a fraction below 1 such as 0.95, not {value!r}")
 
 
+def _components(value: Any) -> int | float | Literal["auto", "all"]:
+    match str(value).strip().lower():
+        case "auto":
+            return "auto"
+        case "all":
+            return "all"
+    try:
+        return count_or_fraction(value)
+    except ValueError as error:
+        raise ValueError(f"{error}. It may also be 'auto' or 'all'") from None
+
+
 def _scale(value: Any) -> bool | Literal["keep"]:
     if str(value).lower() == "keep":
         return "keep"
@@ -89,7 +101,9 @@ def _memory(value: Any) -> int:
 
 
 Names = Annotated[list[str], BeforeValidator(_names, json_schema_input_type=list[str | int] | str)]
-Components = Annotated[int | float, PlainValidator(count_or_fraction, json_schema_input_type=float | str)]
+Components = Annotated[
+    int | float | Literal["auto", "all"], PlainValidator(_components, json_schema_input_type=float | str)
+]
 Scale = Annotated[bool | Literal["keep"], PlainValidator(_scale, json_schema_input_type=bool | Literal["keep"])]
 VersionChoice = Annotated[int | Literal["latest"], PlainValidator(_version, json_schema_input_type=int | str)]
 Moment = Annotated[datetime, PlainValidator(moment, json_schema_input_type=str)]

@@ -13,11 +13,13 @@ from pca_ops.fitting.drift import Gaps
 from pca_ops.fitting.tails import Tails
 from pca_ops.linalg.summary import Summary
 from pca_ops.model.calibration import Calibration, Distribution
+from pca_ops.model.encode import Encode
 from pca_ops.model.features import FeatureSchema, Part
 from pca_ops.model.projection import Projection, Training
 from pca_ops.model.steps import Step
 from pca_ops.model.version import Version
 from pca_ops.spec.model_options import ModelOptions
+from pca_ops.spec.prepare import Rule
 from pca_ops.store import format_1
 from pca_ops.store.archive import Archive, NewerContentError, decoding
 
@@ -25,6 +27,7 @@ T = TypeVar("T")
 
 _PARTS: dict[str, type[Part]] = {part.kind: part for part in get_args(Part)}
 _STEPS: dict[str, type[Step]] = {step.kind: step for step in get_args(Step)}
+_CATEGORIES = "categories"
 _UNPREFIXED_STEPS = ("scale", "project")  # Their arrays are mean, scale, components and so on.
 
 
@@ -38,6 +41,8 @@ class PartitionSummary:
     weight: str | None
     gaps: Gaps | None
     tails: Tails | None
+    prepare: dict[str, Rule]  # The summary is of the values that these rules gave.
+    encode: Encode | None  # with every level apart
 
 
 def encode_version(version: Version) -> bytes:
@@ -50,7 +55,7 @@ def encode_version(version: Version) -> bytes:
         identity=version.identity,
         family=version.family,
         features=model.features,
-        list_column=lists[0].column if lists else None,
+        list_column=lists[0].column if len(model.schema.all_columns) == len(lists) == 1 else None,
         schema=_schema_entries(model.schema),
         options=model.options.stored(),
         steps=[{"step": step.kind, **_put(archive, step, _prefix(step.kind))} for step in model.steps],
@@ -103,7 +108,10 @@ def encode_summary(stored: PartitionSummary) -> bytes:
         weight=stored.weight,
         n_rows=summary.rows,
         total_weight=summary.weight,
+        prepare={name: rule.given() for name, rule in stored.prepare.items()},
     )
+    if stored.encode:
+        archive.header["encode"] = _put(archive, stored.encode, _prefix(Encode.kind))
     if gaps:
         archive.header["gaps"] = {"rows": gaps.rows, "dropped": gaps.dropped, "by_column": gaps.by_column.tolist()}
     if stored.tails:
@@ -119,13 +127,15 @@ def decode_summary(content: bytes, where: str) -> PartitionSummary:
         header, arrays = archive.header, archive.arrays
         schema, gaps, tails = _schema(header["schema"]), None, None
         if counts := header.get("gaps"):
-            gaps = Gaps(schema, counts["rows"], counts["dropped"], np.array(counts["by_column"]))
+            gaps = Gaps(schema, counts["rows"], counts["dropped"], np.array(counts["by_column"], int))
         if "tails" in header:
             tails = _get(archive, Tails, header["tails"], "tail_")
         summary = Summary(
             header["n_rows"], header["total_weight"], arrays["origin"], arrays["offset"], arrays["factor"], "factor"
         )
-        return PartitionSummary(summary, schema, header["float32"], header["weight"], gaps, tails)
+        prepare = {name: Rule.parse(rule) for name, rule in header.get("prepare", {}).items()}
+        encode = _get(archive, Encode, header["encode"], _prefix(Encode.kind)) if "encode" in header else None
+        return PartitionSummary(summary, schema, header["float32"], header["weight"], gaps, tails, prepare, encode)
 
 
 def _prefix(step: str) -> str:
@@ -168,12 +178,20 @@ def _get_calibration(archive: Archive) -> Calibration | None:
 
 
 def _schema_entries(schema: FeatureSchema) -> list[dict[str, Any]]:
-    return [{"kind": part.kind, **vars(part)} for part in schema.parts]
+    entries = [{"kind": part.kind, **vars(part)} for part in schema.parts]
+    if schema.categories:
+        entries.append({"kind": _CATEGORIES, "columns": schema.categories})
+    return entries
 
 
 def _schema(entries: list[dict[str, Any]]) -> FeatureSchema:
-    kinds = [_known(_PARTS, entry["kind"], "kind of feature") for entry in entries]
-    return FeatureSchema(tuple(_get(Archive({}), kind, entry) for kind, entry in zip(kinds, entries, strict=True)))
+    parts, categories = [], []
+    for entry in entries:
+        if entry["kind"] == _CATEGORIES:
+            categories += entry["columns"]
+        else:
+            parts.append(_get(Archive({}), _known(_PARTS, entry["kind"], "kind of feature"), entry))
+    return FeatureSchema(tuple(parts), tuple(categories))
 
 
 def _known(choices: Mapping[str, T], name: str, what: str) -> T:

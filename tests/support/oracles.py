@@ -49,3 +49,16 @@ def assert_same_up_to_sign(found, expected, atol=1e-8):
 
 def scores_of(frame):
     return frame.filter(regex=r"^pc_\d+$").to_numpy()
+
+
+def mixed(rows=200, seed=0):
+    """`features`, with categories of text, integers and booleans that depend on them."""
+    frame = features(rows, seed=seed)
+    plans = np.array(["01", "1", "gold", None])[np.digitize(frame["f_1"], [-2, 0, 4])]
+    return frame.assign(plan=plans, code=np.digitize(frame["f_2"], [1, 3, 5, 8]), flag=frame["f_3"] > 2)
+
+
+def one_hot(frame, columns):
+    return pd.get_dummies(
+        frame.astype(dict.fromkeys(columns, str)).fillna(dict.fromkeys(columns, "")), columns=columns, dtype=float
+    )

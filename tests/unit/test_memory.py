@@ -13,7 +13,7 @@ import pytest
 from pca_ops.connectors.source import Chunk
 from pca_ops.control import Control
 from pca_ops.data.budget import Budget
-from pca_ops.data.selection import Columns
+from pca_ops.data.columns import Columns
 from pca_ops.data.spool import Spool
 from pca_ops.engines.passes import LocalRows
 from pca_ops.spec.model_options import ModelOptions

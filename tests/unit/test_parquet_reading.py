@@ -20,7 +20,7 @@ from pca_ops.connectors.files.place import Place
 from pca_ops.connectors.parquet.source import ParquetSource
 from pca_ops.control import Control
 from pca_ops.data.budget import Budget
-from pca_ops.data.selection import Columns
+from pca_ops.data.columns import Columns
 from pca_ops.errors import CancelledError
 from pca_ops.spec.model_options import ModelOptions
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores

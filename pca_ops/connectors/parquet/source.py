@@ -122,7 +122,9 @@ class ParquetSource:
                         next(file.iter_batches(1, [footer.groups[0].index], [column]))
 
     def _pass(self, selection: Selection, budget: Budget) -> Pass:
-        return Pass(self.listing.root, self._columns, selection, self._fields(selection.keys), budget, self._check_stop)
+        return Pass(
+            self.listing.root, self._columns, selection, self._fields(selection.carried), budget, self._check_stop
+        )
 
     def _fields(self, keys: list[str]) -> pa.Schema:
         return pa.schema(self._columns.key_field(name, self._footers) for name in keys)

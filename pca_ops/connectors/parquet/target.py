@@ -70,7 +70,9 @@ class ParquetTarget:
             return survey.others[0].schema.with_metadata(survey.metadata(replacement))
         # In a folder the path holds the partition; readers fail on a column that is in both.
         fields = {field.name: field for field in layout.schema if self.is_file or field.name not in partition}
-        fields |= {field.name: field.with_nullable(False) for field in layout.values}  # Twice as fast to write.
+        fields |= {
+            field.name: field.with_nullable(field.type == pa.string()) for field in layout.values
+        }  # Twice as fast to write.
         if partition:  # The first partition's types bind the later ones, which may have values where it has none.
             fields |= {name: field.with_type(pa.string()) for name, field in fields.items() if field.type == pa.null()}
         return pa.schema(fields.values(), survey.metadata(replacement))

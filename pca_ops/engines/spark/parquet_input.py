@@ -13,7 +13,7 @@ from pca_ops.data.selection import Selection
 from pca_ops.engines.spark.cluster import Cluster
 from pca_ops.engines.spark.rows import TaskInputs
 from pca_ops.engines.spark.tasks import Batches
-from pca_ops.fitting.fitter import EXACT_UP_TO
+from pca_ops.fitting.routes import EXACT_UP_TO
 
 _SPLIT_BYTES = 128_000_000
 _SPLIT_GROWTH = 8

@@ -23,7 +23,7 @@ from pca_ops.connectors.parquet.target import ParquetTarget
 from pca_ops.connectors.parquet.writer import RowWriter
 from pca_ops.connectors.target import Replacement
 from pca_ops.control import log
-from pca_ops.data.output import Scorer
+from pca_ops.data.output import Findings, Scorer
 from pca_ops.engines.base import Staged
 from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.spark.cluster import Cluster
@@ -31,7 +31,6 @@ from pca_ops.engines.spark.leftovers import is_abandoned, staging_name
 from pca_ops.engines.spark.rows import SparkRows
 from pca_ops.engines.spark.tasks import Batches
 from pca_ops.errors import PCAError, StorageError, TargetError
-from pca_ops.fitting.monitor import Outliers
 from pca_ops.linalg.rows import merge_optional
 
 _MARKER = "driver.staged"
@@ -43,10 +42,10 @@ class _Written:
     """Files in row order. That of a task which ran twice, or died, is in no report, and so is never published."""
 
     names: list[str]
-    outliers: Outliers | None
+    findings: Findings | None
 
     def merge(self, other: _Written) -> _Written:
-        return _Written(self.names + other.names, merge_optional(Outliers.merge, self.outliers, other.outliers))
+        return _Written(self.names + other.names, merge_optional(Findings.merge, self.findings, other.findings))
 
 
 class ParquetOutput:
@@ -64,7 +63,7 @@ class ParquetOutput:
         try:
             written = rows.each(partial(_write, scorer, schema, folder), _Written.merge, "Transforming")
             written = written or _Written([], None)
-            yield Staged(written.outliers, partial(self._publish, folder, written.names, schema, replacement))
+            yield Staged(written.findings, partial(self._publish, folder, written.names, schema, replacement))
         finally:
             _discard(folder)
 
@@ -161,8 +160,8 @@ def _write(scorer: Scorer, schema: pa.Schema, folder: Place, rows: LocalRows) ->
                 f"Spark's executors do not see {folder.parent}. Put the target on storage that they share."
             )
     with _new_file(folder, schema) as (name, writer):
-        outliers = rows.score(scorer, writer.write)
-    return _Written([name], outliers) if rows.tally.read > rows.tally.dropped else None
+        findings = rows.score(scorer, writer.write)
+    return _Written([name], findings) if rows.tally.read > rows.tally.dropped else None
 
 
 def _join(folder: Place, names: list[str], schema: pa.Schema, batches: Batches) -> Batches:

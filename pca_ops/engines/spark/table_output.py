@@ -16,7 +16,7 @@ from pca_ops.connectors.source import Source
 from pca_ops.connectors.target import Replacement, Writer
 from pca_ops.control import log
 from pca_ops.data.keys import cast_exactly
-from pca_ops.data.output import VERSION_COLUMN, Scorer
+from pca_ops.data.output import VERSION_COLUMN, Findings, Scorer
 from pca_ops.engines.base import Staged
 from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.spark.catalog import Table, arrow_type, identifier, spark_type
@@ -28,7 +28,6 @@ from pca_ops.engines.spark.table_models import recording
 from pca_ops.engines.spark.table_partition import TablePartition
 from pca_ops.engines.spark.tasks import INDEX, REPORT, Task, with_no_report
 from pca_ops.errors import OptionError, StorageError
-from pca_ops.fitting.monitor import Outliers
 from pca_ops.linalg.rows import merge_optional
 from pca_ops.spec.partition import Partition
 
@@ -79,10 +78,10 @@ class TableOutput:
                 writer.option("parquet.enable.dictionary", False).saveAsTable(staging.sql)  # Scores never repeat.
                 staged = self._cluster.session.table(staging.sql)
             reports = staged.where(f"{INDEX} IS NOT NULL").selectExpr(INDEX, REPORT)
-            outliers = rows.finish(self._cluster.gather(reports, inputs.tasks, Outliers.merge))
+            findings = rows.finish(self._cluster.gather(reports, inputs.tasks, Findings.merge))
             scores = staged.where(f"{INDEX} IS NULL").drop(INDEX, REPORT).toDF(*scorer.schema.names)
             count = rows.tally.read - rows.tally.dropped
-            yield Staged(outliers, partial(self._publish, scores, count, replacement))
+            yield Staged(findings, partial(self._publish, scores, count, replacement))
         finally:
             _discard(staging)
 
@@ -148,11 +147,11 @@ def _discard(staging: Table) -> None:
         log.warning("Cannot drop the staged rows in %s (%s).", staging, type(error).__name__)
 
 
-def _score(scorer: Scorer, output: list[pa.Field], rows: LocalRows) -> Generator[pa.RecordBatch, None, Outliers | None]:
-    outliers = None
+def _score(scorer: Scorer, output: list[pa.Field], rows: LocalRows) -> Generator[pa.RecordBatch, None, Findings | None]:
+    findings = None
     named = [field.with_name(name) for field, name in zip(output, scorer.schema.names, strict=True)]
     with closing(rows.scored(scorer)) as results:
         for batch, found in results:
             yield with_no_report(list(map(cast_exactly, batch.columns, named)), output)
-            outliers = merge_optional(Outliers.merge, outliers, found)
-    return outliers
+            findings = merge_optional(Findings.merge, findings, found)
+    return findings

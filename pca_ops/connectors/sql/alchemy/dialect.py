@@ -98,9 +98,9 @@ class AlchemyDialect(WritableDialect):
 
     def _reader(self, name: str, selection: Selection) -> ToArrow:
         kind, where = self._features.field(name).type, self.driver.where
-        if kind == LISTS and (name not in selection.keys or not selection.feature_columns):
+        if kind == LISTS and (name not in selection.carried or not selection.feature_columns):
             return partial(list_column, name=name, where=where)
-        if name not in selection.keys:
+        if name not in selection.carried:
             return partial(number_column, name=name, where=where)
         read_key = partial(key_column, name=name, where=where, if_all_null=self._types[name])
         if kind == pa.date32() and name in selection.partition:

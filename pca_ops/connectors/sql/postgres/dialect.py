@@ -31,6 +31,7 @@ from pca_ops.data.keys import cast_exactly
 from pca_ops.data.output import KEY
 from pca_ops.data.selection import Selection
 from pca_ops.errors import PCAError, TargetError
+from pca_ops.model.features import ListColumn, Part
 
 _STAGE = TableName("pg_temp", "pca_ops_stage")
 _TYPE_COLUMNS = "format_type(t.oid, {modifier}), b.typname::text, t.typnamespace = 'pg_catalog'::regnamespace"
@@ -77,9 +78,8 @@ class Postgres(WritableDialect):
         return pa.schema([self._read_as(name, selection).field for name in selection.keys])
 
     def read(self, query: Query, selection: Selection, budget: Budget) -> Generator[pa.RecordBatch]:
-        columns = [self._read_as(name, selection) for name in selection.other_columns]
-        if selection.feature_columns:
-            columns.insert(0, self._packed_features(selection))
+        columns = [self._packed(part, selection.float_type) for part in selection.features.parts]
+        columns += [self._read_as(name, selection) for name in selection.other_columns]
         select = f"SELECT {', '.join(column.expression for column in columns)} FROM"
         if query.table and not selection.list_columns:  # Long lists lie outside the table's pages.
             table = self.quote_table(query.table)
@@ -91,19 +91,17 @@ class Postgres(WritableDialect):
                 arrays = [as_read(sent, column.field) for sent, column in zip(batch.columns, columns, strict=True)]
                 yield pa.RecordBatch.from_arrays(arrays, [column.field.name for column in columns])
 
-    def _packed_features(self, selection: Selection) -> _Selected:
-        """All features as one array a row."""
-        target = "float4" if selection.float32 else "float8"
-        features = ", ".join(self._types[name].as_float(self.quote(name), target) for name in selection.feature_columns)
-        lists = pa.list_(selection.float_type)
-        if selection.list_columns:
-            return _Selected(f"array_send({features})", pa.field(selection.list_columns[0], lists))
-        return _Selected(f"array_send(ARRAY[{features}])", pa.field(PACKED, lists))
+    def _packed(self, part: Part, kind: pa.DataType) -> _Selected:
+        """A part's features as one array a row."""
+        features = ", ".join(self._types[name].as_float(self.quote(name), wire_name(kind)) for name in part.columns)
+        if isinstance(part, ListColumn):
+            return _Selected(f"array_send({features})", pa.field(part.column, pa.list_(kind)))
+        return _Selected(f"array_send(ARRAY[{features}])", pa.field(PACKED, pa.list_(kind)))
 
     def _read_as(self, name: str, selection: Selection) -> _Selected:
-        """A key or the weight."""
+        """A key, a column of categories or the weight."""
         kind, quoted = self._types[name], self.quote(name)
-        if name not in selection.keys:
+        if name not in selection.carried:
             return _Selected(kind.as_float(quoted, "float8"), pa.field(name, pa.float64()))
         lists = kind.feature_type()
         if not selection.feature_columns and kind.is_array and pa.types.is_floating(lists.value_type):
