@@ -90,7 +90,7 @@ def restored_fields(schema: FeatureSchema, kind: pa.DataType) -> list[pa.Field]:
         for part in schema.parts
         for column in part.columns
     ]
-    return fields + [pa.field(column, pa.string()) for column in schema.categories]
+    return fields + [pa.field(column, pa.string(), metadata={KEY: b"1"}) for column in schema.categories]
 
 
 def restored_columns(model: Projection, restored: Array) -> list[pa.Array]:

@@ -15,7 +15,9 @@ from sklearn.decomposition import PCA
 
 import pca_ops
 from pca_ops.spec.engine import EngineOptions
-from pca_ops.spec.job import Job, Monitor
+from pca_ops.spec.job import Job, Monitor, Output
+from pca_ops.spec.base import Options
+from pca_ops.spec.prepare import Rule
 from pca_ops.spec.model_options import Kernel
 from tests.support.airflow import states, xcom
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of
@@ -52,7 +54,7 @@ def test_the_readmes_dags_run(load_dags, sqlite, monkeypatch):
     assert xcom(run, "train") == pytest.approx(scores["pc_1"][75:].mean())
 
 
-@pytest.mark.parametrize("page", ["python.md", "models.md"])
+@pytest.mark.parametrize("page", ["python.md", "models.md", "real-tables.md"])
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=":")
@@ -62,7 +64,7 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
             exec(code, names)
         else:
             subprocess.run(["sh", "-ec", code], check=True)
-    assert pca_ops.load_model("models/digits").n_components
+    assert pca_ops.load_model(next((tmp_path / "models").iterdir())).n_components
 
 
 @pytest.mark.parametrize("page", ["airflow.md", "job-files.md", "spark.md"])
@@ -93,11 +95,12 @@ def test_the_options_reference_has_every_option_with_its_default():
     text = (DOCS / "options.md").read_text().partition("## What a run writes")[0]
     documented = dict(re.findall(r"^\| `([\w.]+)` \| `?(.+?)`? \|", text, re.MULTILINE))
     expected = {}
-    for prefix, group in {"": Job, "kernel.": Kernel, "monitor.": Monitor, "engine.": EngineOptions}.items():
+    groups = {"kernel.": Kernel, "monitor.": Monitor, "engine.": EngineOptions, "output.": Output, "prepare.": Rule}
+    for prefix, group in {"": Job, **groups}.items():
         for name, field in group.model_fields.items():
-            default = getattr(field.default, "type", field.default)
+            default = getattr(field.default, "type", None) if isinstance(field.default, Options) else field.default
             shown = "required" if field.is_required() else "none" if default in (None, [], {}) else json.dumps(default)
-            expected[prefix + name] = shown
+            expected[prefix + (field.alias or name)] = shown
     assert documented == expected
 
 

@@ -134,7 +134,7 @@ class TableReplacement:
 
     def _held(self, name: str, column: Column) -> HeldColumn:
         layout = self._replacement.layout
-        is_score = bool(layout and any(field.name == name for field in layout.values))
+        is_score = bool(layout and any(field.name == name and field.type != pa.string() for field in layout.values))
         is_filled = column.is_filled and not _OUTPUT_COLUMN.fullmatch(name)
         return HeldColumn(column.type, lambda _: column.holds_scores or not is_score, is_filled)
 
