@@ -14,11 +14,11 @@ import pytest
 from sklearn.decomposition import PCA
 
 import pca_ops
+from pca_ops.spec.base import Options
 from pca_ops.spec.engine import EngineOptions
 from pca_ops.spec.job import Job, Monitor, Output
-from pca_ops.spec.base import Options
-from pca_ops.spec.prepare import Rule
 from pca_ops.spec.model_options import Kernel
+from pca_ops.spec.prepare import Rule
 from tests.support.airflow import states, xcom
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of
 
