@@ -5,11 +5,12 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 COMPILE := $(BIN)/uv pip compile --quiet --no-header --no-annotate --all-extras --group dev pyproject.toml
 EXTRAS := postgres,mysql,s3,azure,gcs,sklearn
 OLDEST := .venv-oldest
+LOWEST := .venv-lowest
 OLDEST_PYTHON ?= 3.12
 OPERATOR_TESTS := $(addprefix tests/e2e/test_,$(addsuffix .py,operator assets lineage masking job_dags templates next_task plugin tab))
 
 .DEFAULT_GOAL := help
-.PHONY: help demo test test-oldest schema lint bench faults spark-faults bench-random bench-spark pins pins-oldest install-all
+.PHONY: help demo test test-oldest test-lowest schema lint bench faults spark-faults bench-random bench-spark pins pins-oldest install-all
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' Makefile
@@ -22,6 +23,9 @@ test: $(VENV)/.dev ## Run the tests; those whose server is not installed skip, a
 
 test-oldest: $(OLDEST)/.ready ## Run the unit, contract and operator tests on the oldest Airflow and its libraries
 	$(OLDEST)/bin/pytest -n 2 --dist loadgroup tests/unit tests/contract $(OPERATOR_TESTS) $(ARGS)
+
+test-lowest: $(LOWEST)/.ready ## Run the unit and contract tests on the lowest versions that pyproject.toml allows
+	$(LOWEST)/bin/pytest -n 2 --dist loadgroup tests/unit tests/contract $(ARGS)
 
 schema: $(VENV)/.dev ## Write the spec's options into the signatures and the JSON Schema of job files
 	$(BIN)/python scripts/write_signatures.py
@@ -70,6 +74,14 @@ $(OLDEST)/.ready: $(BIN)/uv pyproject.toml .ci/constraints-oldest.txt
 	@$(BIN)/uv venv --quiet --clear --python $(OLDEST_PYTHON) $(OLDEST)
 	@$(BIN)/uv pip install --quiet --compile-bytecode --python $(OLDEST)/bin/python \
 		--constraints .ci/constraints-oldest.txt --editable ".[$(EXTRAS)]" --group dev --group oldest
+	@touch $@
+
+$(LOWEST)/.ready: $(BIN)/uv pyproject.toml
+	@$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	@$(BIN)/uv pip compile --quiet --python $(LOWEST)/bin/python --resolution lowest-direct --all-extras \
+		pyproject.toml -o $(LOWEST)/pins.txt
+	@$(BIN)/uv pip install --quiet --compile-bytecode --python $(LOWEST)/bin/python \
+		--constraints $(LOWEST)/pins.txt --editable ".[$(EXTRAS)]" --group dev
 	@touch $@
 
 $(VENV)/.base: $(BIN)/uv pyproject.toml constraints.txt
