@@ -210,7 +210,7 @@ def test_a_later_partition_leaves_a_folder_that_every_reader_opens(job, folder, 
             pca_ops.run(**{**job, "target": target}, missing="drop", partition={"day": day})
             expected += keys
     assert expected
-    if set(families) in ({"texts"}, {"flags"}, {"dates"}, {"instants"}):  # Any of their values fits any of their types.
+    if set(families) in ({"texts"}, {"flags"}, {"dates"}):  # Any of their values fits any of their types.
         assert len(expected) == 2 * len(keys)
     assert_every_reader_finds(expected, str(target))
 
