@@ -8,7 +8,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from openlineage.client.serde import Serde
 
 from pca_ops import PCAOperator
-from tests.support.oracles import features
+from tests.support.oracles import features, mixed
 
 
 def lineage(raises=(), **options):
@@ -80,3 +80,10 @@ def test_a_star_passes_one_tables_columns_and_guesses_none_in_a_join(job, sqlite
     joined = lineage(**job | {"source": sqlite.query("select * from features join chosen using (id)")})
     assert {"features", "chosen"} <= {name for _, name in names(joined["inputs"])}
     assert column_lineage(joined["outputs"][0]) == {}
+
+
+def test_scores_come_from_the_source_columns_of_categories_and_renamed_features(job):
+    mixed().to_parquet(job["source"])
+    options = {"features": ["f_0", "x"], "categorical": ["plan"], "prepare": {"x": {"from": "f_5"}}}
+    target = lineage(**job | options, output={"prefix": "z"})["outputs"][0]
+    assert [column for _, column in column_lineage(target)["z1"]] == ["f_0", "f_5", "plan"]

@@ -41,7 +41,7 @@ class TableSource:
         # Numbered, since Spark would take a dot in a column's name for a struct's field.
         frame = self._frame.toDF(*(f"c{index}" for index in range(len(self.schema))))
         sql = {name: f"c{self.schema.get_field_index(name)}" for name in selection.columns}
-        if not selection.list_columns:
+        if selection.feature_columns and not selection.list_columns:
             kind = "FLOAT" if selection.float32 else "DOUBLE"
             features = ", ".join(f"CAST({sql[name]} AS {kind})" for name in selection.feature_columns)
             sql = {PACKED: f"array({features}) AS features"} | {name: sql[name] for name in selection.other_columns}
