@@ -5,7 +5,7 @@ from __future__ import annotations
 from fsspec import AbstractFileSystem
 
 from pca_ops.connectors.files.filesystems import open_filesystem, resolve
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.sql.databases import connect
 from pca_ops.connectors.sql.dialect import Dialect
 from pca_ops.connectors.sql.driver import Login
@@ -18,7 +18,7 @@ class Connections:
     def __init__(self, control: Control) -> None:
         self.control = control
 
-    def place(self, location: PathLocation) -> Place:
+    def path(self, location: PathLocation) -> StoragePath:
         """A path, with the file system that opens it."""
         return resolve(location, self.filesystem)
 

@@ -107,4 +107,4 @@ class Outcome:
             from pca_ops.connectors.sql.text import TableName
 
             return target.public(table=str(TableName.parse(target.table).with_suffix(kind)))
-        return store.shelf.table_location(kind, version.number)
+        return store.blobs.table_location(kind, version.number)

@@ -1,4 +1,4 @@
-"""A shelf in a database, for workers that share no disk."""
+"""A blob store in a database, for workers that share no disk."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _FILE_SCHEMA = pa.schema({"model": pa.string(), "path": pa.string(), "part": pa.
 _PART_BYTES = 1_000_000  # MySQL limits the size of a statement.
 
 
-class DatabaseShelf:
+class DatabaseBlobStore:
     """A model's files as rows of one table, and its variances and loadings as rows of two more."""
 
     def __init__(self, connect: Connect, location: StoreLocation) -> None:

@@ -9,8 +9,8 @@ from urllib.parse import unquote
 
 from pca_ops.spec.calendar import likely_time_of
 from pca_ops.spec.partition import Partition
+from pca_ops.store.blobs import BlobStore
 from pca_ops.store.format import PartitionSummary, decode_summary, encode_summary
-from pca_ops.store.shelf import Shelf
 
 STAMP = "%Y%m%dT%H%M%S.%fZ"  # a time in a key
 STAMP_PATTERN = r"\d{8}T\d{6}\.\d{6}Z"
@@ -44,8 +44,8 @@ class SummaryEntry:
 class SummaryStore:
     """One summary for each partition."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, blobs: BlobStore) -> None:
+        self._blobs = blobs
 
     def entries(self) -> list[SummaryEntry]:
         """Oldest first."""
@@ -57,27 +57,27 @@ class SummaryStore:
         files = self._files()
         for column in partition:
             held = (entry.partition.texts.get(column) for entry in files)
-            partition.refuse_other_spellings(column, held, self._shelf)
+            partition.refuse_other_spellings(column, held, self._blobs)
         earlier = (entry.filed_under for entry in files if entry.partition.label == partition.label)
         time = partition.time or as_of or likely_time_of(partition.texts) or next(earlier, datetime.now(UTC))
         return SummaryEntry(partition, time)
 
     def load(self, entry: SummaryEntry) -> PartitionSummary:
-        return decode_summary(self._shelf.get(entry.key), f"The summary of {entry.name} in {self._shelf}")
+        return decode_summary(self._blobs.get(entry.key), f"The summary of {entry.name} in {self._blobs}")
 
     def put(self, entry: SummaryEntry, summary: PartitionSummary) -> None:
         """Replace the partition's summary."""
         earlier = self._keys_of(entry.partition)
-        self._shelf.put(entry.key, encode_summary(summary), overwrite=True)
+        self._blobs.put(entry.key, encode_summary(summary), overwrite=True)
         for key in earlier - {entry.key}:
-            self._shelf.delete(key)
+            self._blobs.delete(key)
 
     def delete(self, partition: Partition) -> None:
         for key in self._keys_of(partition):
-            self._shelf.delete(key)
+            self._blobs.delete(key)
 
     def _files(self) -> list[SummaryEntry]:
-        names = (re.fullmatch(rf"({STAMP_PATTERN})_(.+)\.npz", name) for name in sorted(self._shelf.names("summaries")))
+        names = (re.fullmatch(rf"({STAMP_PATTERN})_(.+)\.npz", name) for name in sorted(self._blobs.names("summaries")))
         return [SummaryEntry(Partition.from_label(name[2]), datetime.fromisoformat(name[1])) for name in names if name]
 
     def _keys_of(self, partition: Partition) -> set[str]:

@@ -18,8 +18,8 @@ from pca_ops.errors import ModelError, listed
 from pca_ops.linalg.rows import T
 from pca_ops.model.version import FORMAT_1_PREFIX, Fit, Version
 from pca_ops.spec.locations import ModelLocation, PathLocation
+from pca_ops.store.blobs import BlobStore, FolderBlobStore
 from pca_ops.store.format import decode_version, encode_version
-from pca_ops.store.shelf import FolderShelf, Shelf
 from pca_ops.store.summaries import STAMP, STAMP_PATTERN, SummaryStore
 
 _MARKER = re.compile(rf"(?P<number>\d+)_(?P<date>{STAMP_PATTERN})(_[0-9a-f]+(_(?P<window>[0-9a-f]+))?)?")
@@ -38,17 +38,17 @@ class Entry:
 class ModelStore:
     """Creating `versions/N.npz` is the one commit point. The empty markers under `dates/` save opening each."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self.shelf, self.summaries = shelf, SummaryStore(shelf)
+    def __init__(self, blobs: BlobStore) -> None:
+        self.blobs, self.summaries = blobs, SummaryStore(blobs)
 
     @classmethod
     def open(cls, location: ModelLocation, connections: Connections, must_exist: bool = False) -> Self:
         """`must_exist` stops SQLite from creating a database."""
         if isinstance(location, PathLocation):
-            return cls(FolderShelf(connections.place(location), location))
-        from pca_ops.store.database import DatabaseShelf
+            return cls(FolderBlobStore(connections.path(location), location))
+        from pca_ops.store.database import DatabaseBlobStore
 
-        return cls(DatabaseShelf(partial(connections.session, location, must_exist), location))
+        return cls(DatabaseBlobStore(partial(connections.session, location, must_exist), location))
 
     def entries(self) -> list[Entry]:
         """One for each version, in the order in which they take effect."""
@@ -66,13 +66,13 @@ class ModelStore:
 
     def load(self, number: int) -> Version:
         try:
-            content = self.shelf.get(_version_key(number))
+            content = self.blobs.get(_version_key(number))
         except FileNotFoundError:
             known = sorted(self._numbers(), reverse=True)
-            raise ModelError(f"{self.shelf} has no version {number}. Its versions: {listed(known)}.") from None
-        version = decode_version(content, f"Version {number} of {self.shelf}", self._first_content)
+            raise ModelError(f"{self.blobs} has no version {number}. Its versions: {listed(known)}.") from None
+        version = decode_version(content, f"Version {number} of {self.blobs}", self._first_content)
         if version.number != number:
-            raise ModelError(f"The file of version {number} in {self.shelf} holds version {version.number}.")
+            raise ModelError(f"The file of version {number} in {self.blobs} holds version {version.number}.")
         return version
 
     def find(self, pinned: int | Literal["latest"] | None, as_of: datetime | None) -> Version | None:
@@ -87,7 +87,7 @@ class ModelStore:
         if version := self.find(pinned, as_of):
             return version
         state = "Every version is retired" if self.entries() else "No model is stored"
-        raise ModelError(f"{state} in {self.shelf}. Check the location, or fit one first with mode='fit' or 'auto'.")
+        raise ModelError(f"{state} in {self.blobs}. Check the location, or fit one first with mode='fit' or 'auto'.")
 
     def live(self, most: int) -> Iterator[Version]:
         """The newest versions that are not retired, each read when it is asked for."""
@@ -134,28 +134,28 @@ class ModelStore:
                 identity=identity,
                 family=relative.family if relative else identity,
             )
-            if self.shelf.put(_version_key(version.number), encode_version(version), overwrite=False):
+            if self.blobs.put(_version_key(version.number), encode_version(version), overwrite=False):
                 return version, True
 
     def complete(self, version: Version) -> None:
         """Write the version's own tables and marker, unless they are there: its run may have died just after."""
         own, found = _marker_name(version), self._markers().get(version.number, [])
-        if found == [own] and self.shelf.has_table("variance", version.number):
+        if found == [own] and self.blobs.has_table("variance", version.number):
             return
         for kind in ("loadings", "variance"):
-            self.shelf.put_table(kind, version.number, SIDE_TABLES[kind](version))
-        self.shelf.put(f"dates/{own}", b"", overwrite=True)
+            self.blobs.put_table(kind, version.number, SIDE_TABLES[kind](version))
+        self.blobs.put(f"dates/{own}", b"", overwrite=True)
         for stale in set(found) - {own}:
-            self.shelf.delete(f"dates/{stale}")
+            self.blobs.delete(f"dates/{stale}")
 
     def retire(self, number: int, retired: bool = True) -> None:
         """Take a version out of force, or put it back. It stays readable, and a run can still pin it."""
         if number not in self._numbers():
             self.load(number)
         if retired:
-            self.shelf.put(f"retired/{number:06}", b"", overwrite=True)
+            self.blobs.put(f"retired/{number:06}", b"", overwrite=True)
         else:
-            self.shelf.delete(f"retired/{number:06}")
+            self.blobs.delete(f"retired/{number:06}")
 
     def _newest_first(self, entries: list[Entry]) -> Iterator[Version]:
         """Those of these versions that can be read."""
@@ -164,19 +164,19 @@ class ModelStore:
                 yield self.load(entry.number)
 
     def _numbers(self) -> list[int]:
-        return [int(name[:-4]) for name in self.shelf.names("versions") if re.fullmatch(r"\d+\.npz", name)]
+        return [int(name[:-4]) for name in self.blobs.names("versions") if re.fullmatch(r"\d+\.npz", name)]
 
     def _markers(self) -> dict[int, list[str]]:
         markers: dict[int, list[str]] = {}
-        for marker in filter(None, map(_MARKER.fullmatch, self.shelf.names("dates"))):
+        for marker in filter(None, map(_MARKER.fullmatch, self.blobs.names("dates"))):
             markers.setdefault(int(marker["number"]), []).append(marker[0])
         return markers
 
     def _retired(self) -> set[int]:
-        return {int(name) for name in self.shelf.names("retired") if name.isdigit()}
+        return {int(name) for name in self.blobs.names("retired") if name.isdigit()}
 
     def _first_content(self) -> bytes:
-        return self.shelf.get(_version_key(min(self._numbers())))
+        return self.blobs.get(_version_key(min(self._numbers())))
 
 
 def read_store(location: ModelLocation, connections: Connections, use: Callable[[ModelStore], T]) -> T:

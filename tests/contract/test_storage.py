@@ -13,7 +13,7 @@ from pca_ops import CancelledError, StorageError, TargetError
 from pca_ops.connectors import lease
 from pca_ops.connectors.files import disk, objects
 from pca_ops.connectors.files.kinds import open_storage
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.files.storage import Promise
 from pca_ops.connectors.lease import leased
 from pca_ops.control import Control
@@ -22,7 +22,7 @@ PART = 5 * 2**20  # the least that S3 takes
 
 
 def storage_on(files):
-    return open_storage(Place(files.fs, f"{files.base}/scores"), False, set(Promise), TargetError)
+    return open_storage(StoragePath(files.fs, f"{files.base}/scores"), False, set(Promise), TargetError)
 
 
 def content_of(file):

@@ -61,13 +61,13 @@ def test_retiring_rolls_back_without_deleting(job):
 
 def test_exactly_one_racing_writer_creates_a_key(job):
     def create(content):
-        return with_store(job, lambda store: store.shelf.put("versions/race", content, overwrite=False))
+        return with_store(job, lambda store: store.blobs.put("versions/race", content, overwrite=False))
 
     contents = [bytes([number]) * 100 for number in range(6)]
     with ThreadPoolExecutor(6) as pool:
         won = list(pool.map(create, contents))
     assert sum(won) == 1
-    assert with_store(job, lambda store: store.shelf.get("versions/race")) == contents[won.index(True)]
+    assert with_store(job, lambda store: store.blobs.get("versions/race")) == contents[won.index(True)]
 
 
 def test_a_model_of_several_megabytes(job):
@@ -88,7 +88,7 @@ def test_summaries(job):
 def test_a_damaged_or_newer_version_is_a_clear_error(job):
     pca_ops.run(**job)
     key = "versions/000001.npz"
-    whole = with_store(job, lambda store: store.shelf.get(key))
+    whole = with_store(job, lambda store: store.blobs.get(key))
     flipped = bytearray(whole)
     flipped[whole.index(pca_ops.load_model(job["model"]).components.tobytes())] ^= 1
     newer = io.BytesIO()
@@ -100,7 +100,7 @@ def test_a_damaged_or_newer_version_is_a_clear_error(job):
         newer.getvalue(): "99.*Upgrade",
     }
     for content, message in cases.items():
-        with_store(job, lambda store, content=content: store.shelf.put(key, content, overwrite=True))
+        with_store(job, lambda store, content=content: store.blobs.put(key, content, overwrite=True))
         with pytest.raises(ModelError, match=f"Version 1 of .*{message}"):
             pca_ops.run(**job)
 

@@ -16,7 +16,7 @@ import pytest
 
 import pca_ops
 from pca_ops import DataError, StorageError
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.parquet.source import ParquetSource
 from pca_ops.control import Control
 from pca_ops.data.budget import Budget
@@ -233,7 +233,7 @@ def test_a_read_of_only_the_folders_columns_keeps_every_row(job, tmp_path, shape
 def test_a_stop_is_heeded_before_the_first_block(job, key):
     features(9000, 150).astype({"id": key}).to_parquet(job["source"])
     budget, control = Budget(16_000_000, threads=2), Control()
-    source = ParquetSource(Place(fsspec.filesystem("file"), job["source"]), budget, control)
+    source = ParquetSource(StoragePath(fsspec.filesystem("file"), job["source"]), budget, control)
     selection = Columns(source.schema, "here").select(ModelOptions(features=["f_*"]), None, ["id"])
     control.stop()
     with pytest.raises(CancelledError):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pca_ops.connectors.files.objects import ABSENT, ANY, ObjectStore, Upload
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 
 _METADATA = {"is_directory": "false"}  # as adlfs writes it
 
@@ -18,13 +18,13 @@ class Azure(ObjectStore):
 
     version_field = "etag"
 
-    def write(self, file: Place, content: bytes, condition: str) -> None:
+    def write(self, file: StoragePath, content: bytes, condition: str) -> None:
         _call(file, "upload_blob", data=content, overwrite=True, metadata=_METADATA, **_matching(condition))
 
-    def upload(self, file: Place, condition: str) -> Upload:
+    def upload(self, file: StoragePath, condition: str) -> Upload:
         return _Upload(file, condition)
 
-    def copy(self, source: Place, destination: Place) -> None:
+    def copy(self, source: StoragePath, destination: StoragePath) -> None:
         """Azure may go on copying after it has answered."""
         status = _call(destination, "start_copy_from_url", source_url=_blob(source).url)["copy_status"]
         while status == "pending":
@@ -36,7 +36,7 @@ class Azure(ObjectStore):
 
 @dataclass
 class _Upload:
-    file: Place
+    file: StoragePath
     condition: str
     blocks: list[str] = field(default_factory=list)
 
@@ -52,12 +52,12 @@ class _Upload:
         """Azure has no such request."""
 
 
-def _blob(file: Place) -> Any:
+def _blob(file: StoragePath) -> Any:
     container, _, name = file.path.partition("/")
     return file.fs.service_client.get_blob_client(container, name)
 
 
-def _call(file: Place, operation: str, **request: Any) -> Any:
+def _call(file: StoragePath, operation: str, **request: Any) -> Any:
     from fsspec.asyn import sync
 
     return sync(file.fs.loop, getattr(_blob(file), operation), **request)

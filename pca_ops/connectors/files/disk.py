@@ -16,7 +16,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.files.storage import Check, Promise, StagedFile, Storage
 from pca_ops.connectors.lease import Claims
 
@@ -35,14 +35,14 @@ class Disk(Storage):
             raise OSError(errno.EROFS, os.strerror(errno.EROFS), str(folder))
         return set(Promise)
 
-    def stage(self, destination: Place) -> StagedFile:
+    def stage(self, destination: StoragePath) -> StagedFile:
         """Beside the target where possible, since some readers take any file inside it, however it is named."""
         root = Path(self.dataset.canonical)
         if root.is_dir() and not can_stage_beside(root):
             return self._stage(destination, root)
         return self._stage(destination, root.parent)
 
-    def put(self, file: Place, content: bytes, overwrite: bool) -> bool:
+    def put(self, file: StoragePath, content: bytes, overwrite: bool) -> bool:
         with closing(self._stage(file, Path(self.dataset.canonical))) as staged:
             staged.file.write(content)
             staged.prepare(lambda: None)
@@ -54,23 +54,23 @@ class Disk(Storage):
     def claims(self) -> Claims:
         return _Claims(Path(self.lock_folder.canonical), self.uses_flock)
 
-    def copy(self, source: Place, destination: Place) -> None:
+    def copy(self, source: StoragePath, destination: StoragePath) -> None:
         try:
             os.link(source.path, destination.path)
         except OSError:  # Some file systems have no hard links, and Linux refuses one to another user's file.
             shutil.copy(source.path, destination.path)
 
-    def move(self, source: Place, destination: Place) -> None:
+    def move(self, source: StoragePath, destination: StoragePath) -> None:
         os.makedirs(destination.parent.path, exist_ok=True)
         os.replace(source.path, destination.path)
 
-    def _stage(self, destination: Place, folder: Path) -> _StagedFile:
+    def _stage(self, destination: StoragePath, folder: Path) -> _StagedFile:
         folder.mkdir(parents=True, exist_ok=True)
         digest = hashlib.sha256(Path(self.dataset.canonical).name.encode()).hexdigest()[:12]
         return _StagedFile(Path(destination.canonical), folder, f".pca-{digest}-", self.uses_flock)
 
 
-def nearest_folder(path: Place) -> Path:
+def nearest_folder(path: StoragePath) -> Path:
     """The path itself, or the nearest above it, that is a folder."""
     real = Path(path.canonical)
     return next(folder for folder in [real, *real.parents] if folder.is_dir())

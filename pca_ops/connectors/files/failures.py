@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from http import HTTPStatus
 
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.errors import DataError, OptionError, PCAError, StorageError, TargetError
 
 _LASTING_ERRNOS = {
@@ -40,18 +40,18 @@ _LASTING_CODES = {"BlobArchived", "BlobImmutableDueToPolicy", "ContainerNotFound
 _WRONG_OPTIONS = {"NoCredentialsError", "ParamValidationError", "PartialCredentialsError", "ProfileNotFound"}
 
 
-def reading(path: Place) -> AbstractContextManager[None]:
+def reading(path: StoragePath) -> AbstractContextManager[None]:
     """Translate the I/O errors of a block that lists or reads a source."""
     return translating(path, f"Cannot read {path}", DataError)
 
 
-def writing(path: Place) -> AbstractContextManager[None]:
+def writing(path: StoragePath) -> AbstractContextManager[None]:
     """Translate the I/O errors of a block that inspects or writes a target."""
     return translating(path, f"Cannot write {path}", TargetError)
 
 
 @contextmanager
-def translating(path: Place, problem: str, refusal: type[PCAError]) -> Iterator[None]:
+def translating(path: StoragePath, problem: str, refusal: type[PCAError]) -> Iterator[None]:
     """Raise an outage as StorageError, and what a retry cannot mend as `refusal` or OptionError.
 
     An exception that is neither an OSError nor from the path's client is a bug, and passes through.
@@ -95,7 +95,7 @@ def is_lasting(error: Exception) -> bool:
     return isinstance(error, PermissionError) or getattr(error, "errno", None) in _LASTING_ERRNOS
 
 
-def _came_from_client(error: Exception, path: Place) -> bool:
+def _came_from_client(error: Exception, path: StoragePath) -> bool:
     clients = {"fsspec", type(path.fs).__module__.partition(".")[0]}
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
     return any(module.partition(".")[0] in clients for module in modules)

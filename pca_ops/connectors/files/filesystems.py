@@ -9,7 +9,7 @@ from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.errors import OptionError, missing_extra
 from pca_ops.spec.locations import PathLocation
 
@@ -21,7 +21,7 @@ _EXTRAS = {
 }
 
 
-def resolve(location: PathLocation, connect: Callable[[PathLocation], AbstractFileSystem]) -> Place:
+def resolve(location: PathLocation, connect: Callable[[PathLocation], AbstractFileSystem]) -> StoragePath:
     """The location's path on its file system. `connect` opens one that is not the local disk."""
     scheme = re.match(r"(\w+)://", location.path)
     if not scheme or scheme[1] == "file":
@@ -34,7 +34,7 @@ def resolve(location: PathLocation, connect: Callable[[PathLocation], AbstractFi
                 raise missing_extra(*_EXTRAS[scheme[1]]) from None
             raise OptionError(f"Cannot open {location}: {error}") from None
         fs.dircache.use_listings_cache = False  # A cached listing would hide other runs' writes.
-    return Place(fs, fs._strip_protocol(location.path).rstrip("/") or "/")
+    return StoragePath(fs, fs._strip_protocol(location.path).rstrip("/") or "/")
 
 
 def open_filesystem(location: PathLocation) -> AbstractFileSystem:

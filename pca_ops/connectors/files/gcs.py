@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pca_ops.connectors.files.objects import ABSENT, ANY, ObjectStore, Upload
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 
 _BINARY = {"Content-Type": "application/octet-stream"}
 
@@ -17,17 +17,17 @@ class GCS(ObjectStore):
 
     version_field = "generation"
 
-    def write(self, file: Place, content: bytes, condition: str) -> None:
+    def write(self, file: StoragePath, content: bytes, condition: str) -> None:
         _insert(file, condition, uploadType="media", data=content, headers=_BINARY)
 
-    def upload(self, file: Place, condition: str) -> Upload:
+    def upload(self, file: StoragePath, condition: str) -> Upload:
         headers, _ = _insert(file, condition, uploadType="resumable", json={})
         return _Upload(file, headers["Location"])
 
 
 @dataclass
 class _Upload:
-    file: Place
+    file: StoragePath
     session: str
     sent: int = 0
 
@@ -56,7 +56,7 @@ class _Upload:
             raise OSError(f"GCS did not finish the upload of {self.file}")
 
 
-def _insert(file: Place, condition: str, **request: Any) -> Any:
+def _insert(file: StoragePath, condition: str, **request: Any) -> Any:
     bucket, _, name = file.path.partition("/")
     if condition != ANY:
         request["ifGenerationMatch"] = "0" if condition == ABSENT else condition

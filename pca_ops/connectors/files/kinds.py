@@ -7,7 +7,7 @@ from pca_ops.connectors.files.disk import Disk
 from pca_ops.connectors.files.gcs import GCS
 from pca_ops.connectors.files.memory import Memory
 from pca_ops.connectors.files.mount import Mount, is_fuse
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.files.s3 import S3
 from pca_ops.connectors.files.storage import Promise, Storage
 from pca_ops.connectors.files.tables import enclosing_table
@@ -18,7 +18,7 @@ KINDS: dict[str, type[Storage]] = {"file": Disk, "fuse": Mount, "s3": S3, "abfs"
 _SAFE = "a local disk, or an s3://, abfs:// or gs:// URL"
 
 
-def open_storage(dataset: Place, is_file: bool, needs: set[Promise], refusal: type[PCAError]) -> Storage:
+def open_storage(dataset: StoragePath, is_file: bool, needs: set[Promise], refusal: type[PCAError]) -> Storage:
     """The storage that writes to a dataset. Raises `refusal` if it promises less than the write needs."""
     if table := enclosing_table([dataset]):
         raise refusal(
@@ -37,7 +37,7 @@ def open_storage(dataset: Place, is_file: bool, needs: set[Promise], refusal: ty
     raise refusal(f"The storage of {dataset} cannot {lacking}, so a run could lose data there. {advice}")
 
 
-def _kind_of(dataset: Place) -> type[Storage] | None:
+def _kind_of(dataset: StoragePath) -> type[Storage] | None:
     if dataset.is_local:
         return KINDS["fuse" if is_fuse(dataset) else "file"]
     protocols = dataset.fs.protocol

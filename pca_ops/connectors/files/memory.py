@@ -6,7 +6,7 @@ import threading
 from dataclasses import dataclass, field
 
 from pca_ops.connectors.files.objects import ANY, ObjectStore, Upload
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 
 _writing = threading.Lock()
 
@@ -16,20 +16,20 @@ class Memory(ObjectStore):
 
     version_field = "created"
 
-    def write(self, file: Place, content: bytes, condition: str) -> None:
+    def write(self, file: StoragePath, content: bytes, condition: str) -> None:
         with _writing:
             if condition not in (ANY, self.version(file)):
                 raise FileExistsError(file.path)
             file.fs.pipe_file(file.path, content)
 
-    def upload(self, file: Place, condition: str) -> Upload:
+    def upload(self, file: StoragePath, condition: str) -> Upload:
         return _Upload(self, file, condition)
 
 
 @dataclass
 class _Upload:
     store: Memory
-    file: Place
+    file: StoragePath
     condition: str
     parts: list[bytes] = field(default_factory=list)
 

@@ -8,7 +8,7 @@ import uuid
 from pathlib import Path
 
 from pca_ops.connectors.files.disk import Disk, nearest_folder
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.files.storage import Promise
 
 _MOUNTS = Path("/proc/self/mountinfo")
@@ -41,7 +41,7 @@ class Mount(Disk):
         return kept
 
 
-def is_fuse(path: Place) -> bool:
+def is_fuse(path: StoragePath) -> bool:
     """Whether Linux lists the path's device as a FUSE mount."""
     if not _MOUNTS.exists():
         return False

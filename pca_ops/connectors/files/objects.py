@@ -12,7 +12,7 @@ from http import HTTPStatus
 from typing import IO, Protocol
 
 from pca_ops.connectors.files.failures import response_of
-from pca_ops.connectors.files.place import Place, written_at
+from pca_ops.connectors.files.path import StoragePath, written_at
 from pca_ops.connectors.files.storage import Check, Promise, StagedFile, Storage
 from pca_ops.connectors.lease import Claims
 from pca_ops.errors import StorageError
@@ -45,18 +45,18 @@ class ObjectStore(Storage):
     version_field: str  # in what fsspec's `info` returns
 
     @abstractmethod
-    def write(self, file: Place, content: bytes, condition: str) -> None:
+    def write(self, file: StoragePath, content: bytes, condition: str) -> None:
         """Write an object in one request."""
 
     @abstractmethod
-    def upload(self, file: Place, condition: str) -> Upload:
+    def upload(self, file: StoragePath, condition: str) -> Upload:
         """Begin an upload whose commit is subject to the condition."""
 
-    def unfinished(self, file: Place) -> list[Upload]:
+    def unfinished(self, file: StoragePath) -> list[Upload]:
         """The uploads to this object that the store would keep for ever."""
         return []
 
-    def version(self, file: Place) -> str:
+    def version(self, file: StoragePath) -> str:
         """The condition that holds until the object is written again."""
         details = file.details()
         return str(details[self.version_field]) if details and details["type"] == "file" else ABSENT
@@ -84,17 +84,17 @@ class ObjectStore(Storage):
                 probe.remove()
         return kept
 
-    def wrote(self, file: Place, content: bytes, condition: str) -> bool:
+    def wrote(self, file: StoragePath, content: bytes, condition: str) -> bool:
         """Write an object, or return False if the condition does not hold."""
         with suppress(ConflictError), _conflicts(file):
             self.write(file, content, condition)
             return True
         return False
 
-    def stage(self, destination: Place) -> StagedFile:
+    def stage(self, destination: StoragePath) -> StagedFile:
         return _StagedObject(self, destination)
 
-    def put(self, file: Place, content: bytes, overwrite: bool) -> bool:
+    def put(self, file: StoragePath, content: bytes, overwrite: bool) -> bool:
         if not overwrite:
             return self.wrote(file, content, ABSENT)
         self.write(file, content, ANY)
@@ -103,12 +103,12 @@ class ObjectStore(Storage):
     def claims(self) -> Claims:
         return _Claims(self)
 
-    def copy(self, source: Place, destination: Place) -> None:
+    def copy(self, source: StoragePath, destination: StoragePath) -> None:
         source.fs.cp_file(source.path, destination.path)
 
 
 @contextmanager
-def _conflicts(file: Place) -> Iterator[None]:
+def _conflicts(file: StoragePath) -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -125,7 +125,7 @@ class _StagedObject:
     loses its lock at any later moment cannot overwrite what the next holder published.
     """
 
-    def __init__(self, store: ObjectStore, destination: Place) -> None:
+    def __init__(self, store: ObjectStore, destination: StoragePath) -> None:
         self._store, self._destination = store, destination
         self._earlier = store.unfinished(destination)
         self._upload: Upload | None = None

@@ -10,7 +10,7 @@ from typing import Any
 
 from pca_ops.connectors.files.failures import response_of
 from pca_ops.connectors.files.objects import ABSENT, ANY, ObjectStore, Upload
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 
 _ATTEMPTS = 10
 
@@ -20,7 +20,7 @@ class S3(ObjectStore):
 
     version_field = "ETag"
 
-    def write(self, file: Place, content: bytes, condition: str) -> None:
+    def write(self, file: StoragePath, content: bytes, condition: str) -> None:
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 _call(file, "put_object", Body=content, **_headers(condition))
@@ -31,10 +31,10 @@ class S3(ObjectStore):
                     raise
                 time.sleep(random.uniform(0, 0.2))
 
-    def upload(self, file: Place, condition: str) -> Upload:
+    def upload(self, file: StoragePath, condition: str) -> Upload:
         return _Upload(file, _call(file, "create_multipart_upload")["UploadId"], condition)
 
-    def unfinished(self, file: Place) -> list[Upload]:
+    def unfinished(self, file: StoragePath) -> list[Upload]:
         """S3 keeps, and charges for, the parts of an upload whose process died."""
         bucket, _, key = file.path.partition("/")
         try:
@@ -46,7 +46,7 @@ class S3(ObjectStore):
 
 @dataclass
 class _Upload:
-    file: Place
+    file: StoragePath
     upload_id: str
     condition: str
     parts: list[dict[str, Any]] = field(default_factory=list)
@@ -66,7 +66,7 @@ class _Upload:
         _call(self.file, "abort_multipart_upload", UploadId=self.upload_id)
 
 
-def _call(file: Place, operation: str, **request: Any) -> Any:
+def _call(file: StoragePath, operation: str, **request: Any) -> Any:
     """s3fs adds the options that the operation takes, such as those for KMS."""
     bucket, _, key = file.path.partition("/")
     return file.fs.call_s3(operation, Bucket=bucket, Key=key, **request)

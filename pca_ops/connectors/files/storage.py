@@ -7,7 +7,7 @@ from collections.abc import Callable
 from enum import Enum
 from typing import IO, Protocol
 
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.lease import Claims
 
 LOCK_FOLDER = ".pca-lock"
@@ -40,11 +40,11 @@ class StagedFile(Protocol):
 class Storage(ABC):
     """Writes to one dataset: a target or a model's folder. It raises its client's errors, which callers translate."""
 
-    def __init__(self, dataset: Place, is_file: bool, needs: set[Promise]) -> None:
+    def __init__(self, dataset: StoragePath, is_file: bool, needs: set[Promise]) -> None:
         self.dataset, self.is_file, self.needs = dataset, is_file, needs
 
     @property
-    def lock_folder(self) -> Place:
+    def lock_folder(self) -> StoragePath:
         """Inside a folder, where every run that may write to it may also write."""
         if self.is_file:
             return self.dataset.parent / f"{LOCK_FOLDER}.{self.dataset.name}.d"
@@ -55,11 +55,11 @@ class Storage(ABC):
         """What this storage declares or has just proved. It need not prove more than `needs`."""
 
     @abstractmethod
-    def stage(self, destination: Place) -> StagedFile:
+    def stage(self, destination: StoragePath) -> StagedFile:
         """Start a file that is the dataset, or a part of it."""
 
     @abstractmethod
-    def put(self, file: Place, content: bytes, overwrite: bool) -> bool:
+    def put(self, file: StoragePath, content: bytes, overwrite: bool) -> bool:
         """Write a small file in one step. Without `overwrite`, exactly one of any racing writers gets True."""
 
     @abstractmethod
@@ -67,9 +67,9 @@ class Storage(ABC):
         """The claims on the dataset's lock."""
 
     @abstractmethod
-    def copy(self, source: Place, destination: Place) -> None:
+    def copy(self, source: StoragePath, destination: StoragePath) -> None:
         """Give a file a second, new name, without passing its bytes through this process where possible."""
 
-    def move(self, source: Place, destination: Place) -> None:
+    def move(self, source: StoragePath, destination: StoragePath) -> None:
         """Replace `destination` in one step. The source may remain."""
         self.copy(source, destination)

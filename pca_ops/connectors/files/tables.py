@@ -7,16 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from pca_ops.connectors.files.failures import is_lasting
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 
 # Each format's folder at a table's root, and how the name of a file in it ends.
 _LOGS = {"Delta": ("_delta_log", ""), "Iceberg": ("metadata", ".metadata.json")}
 _REQUESTS_AT_ONCE = 16
 
 
-def enclosing_table(paths: Iterable[Place]) -> str | None:
+def enclosing_table(paths: Iterable[StoragePath]) -> str | None:
     """Describe a table that is one of these paths, or lies above one."""
-    folders: dict[str, Place] = {}
+    folders: dict[str, StoragePath] = {}
     for path in paths:
         spellings = [path]
         if path.is_local:
@@ -32,7 +32,7 @@ def enclosing_table(paths: Iterable[Place]) -> str | None:
         return next(filter(None, pool.map(_table_at, questions)), None)
 
 
-def table_among(root: Place, names: Iterable[str]) -> str | None:
+def table_among(root: StoragePath, names: Iterable[str]) -> str | None:
     """Describe a table whose log is among these files, which are given by their paths below `root`."""
     for name in names:
         for table_format, (log, ending) in _LOGS.items():
@@ -42,7 +42,7 @@ def table_among(root: Place, names: Iterable[str]) -> str | None:
     return None
 
 
-def _table_at(question: tuple[Place, str]) -> str | None:
+def _table_at(question: tuple[StoragePath, str]) -> str | None:
     folder, table_format = question
     log, ending = _LOGS[table_format]
     try:

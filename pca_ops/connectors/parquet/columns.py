@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.parquet.file import opened
 from pca_ops.connectors.parquet.footers import Footer
 from pca_ops.connectors.parquet.listing import hive_values
@@ -24,7 +24,7 @@ _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 class FileColumns:
     """The columns that files store, and those that their folders' names and pandas' metadata imply."""
 
-    def __init__(self, root: Place, footers: dict[str, Footer], where: str) -> None:
+    def __init__(self, root: StoragePath, footers: dict[str, Footer], where: str) -> None:
         self._root, self._where = root, f"the files of {where}"
         self._schemas = list({id(footer.schema): footer.schema for footer in footers.values()}.values())
         self._implied = _implied_types(footers)

@@ -10,9 +10,9 @@ from pca_ops.spec.locations import PathLocation
 
 def open_source(location: PathLocation, resources: Resources) -> ParquetSource:
     """Lists the files, and reads their footers."""
-    return ParquetSource(resources.connections.place(location), resources.budget, resources.connections.control)
+    return ParquetSource(resources.connections.path(location), resources.budget, resources.connections.control)
 
 
 def open_target(location: PathLocation, resources: Resources) -> ParquetTarget:
     """One file, or a folder of partitions."""
-    return ParquetTarget(resources.connections.place(location), resources.connections.control)
+    return ParquetTarget(resources.connections.path(location), resources.connections.control)

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pca_ops.connectors.files.failures import reading
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.parquet.damage import undecodable
 from pca_ops.errors import PCAError
 
@@ -28,15 +28,15 @@ _READING = {"page_checksum_verification": True, "coerce_int96_timestamp_unit": "
 
 
 @contextmanager
-def opened(place: Place) -> Iterator[pq.ParquetFile]:
+def opened(path: StoragePath) -> Iterator[pq.ParquetFile]:
     """The file, for reading its footer and whole row groups. Errors in the block name it, and their cause."""
-    with _bytes_of(place) as source:
-        yield pq.ParquetFile(source, pre_buffer=not place.is_local, **_READING)
+    with _bytes_of(path) as source:
+        yield pq.ParquetFile(source, pre_buffer=not path.is_local, **_READING)
 
 
-def parse_footer(place: Place) -> tuple[pq.FileMetaData, pa.Schema, bool]:
+def parse_footer(path: StoragePath) -> tuple[pq.FileMetaData, pa.Schema, bool]:
     """A file's metadata, its columns, and whether a signature follows the footer, as it does if any is encrypted."""
-    with _bytes_of(place) as source:
+    with _bytes_of(path) as source:
         file = pq.ParquetFile(source, **_READING)
         source.seek(-_TAIL_BYTES, io.SEEK_END)
         length_with_signature = int.from_bytes(source.read(4), "little")
@@ -46,22 +46,22 @@ def parse_footer(place: Place) -> tuple[pq.FileMetaData, pa.Schema, bool]:
 class SharedFile:
     """A file that the tasks of one pass share, so that its footer is parsed at most once for all of them."""
 
-    def __init__(self, place: Place, metadata: pq.FileMetaData | None) -> None:
-        self.place = place
+    def __init__(self, path: StoragePath, metadata: pq.FileMetaData | None) -> None:
+        self.path = path
         self._metadata = metadata
         self._lock = threading.Lock()
 
     @contextmanager
     def whole(self) -> Iterator[pq.ParquetFile]:
         """The file, for reading small row groups at once."""
-        with _bytes_of(self.place) as source:
-            yield self._reader(source, pre_buffer=not self.place.is_local)
+        with _bytes_of(self.path) as source:
+            yield self._reader(source, pre_buffer=not self.path.is_local)
 
     @contextmanager
     def paged(self, groups: list[int], columns: list[str]) -> Iterator[Callable[[], pq.ParquetFile]]:
         """A function that opens the file for reading these parts of it page by page. Each thread calls it once."""
-        with _bytes_of(self.place) as source, ExitStack() as stack:
-            if not self.place.is_local:  # A request for each page would take far longer than a copy to the local disk.
+        with _bytes_of(self.path) as source, ExitStack() as stack:
+            if not self.path.is_local:  # A request for each page would take far longer than a copy to the local disk.
                 ranges = _byte_ranges(self._reader(source, pre_buffer=False), groups, columns)
                 source = stack.enter_context(_sparse_copy(source, ranges))
             yield partial(self._reader, source, pre_buffer=False, buffer_size=2**12)
@@ -69,7 +69,7 @@ class SharedFile:
     @contextmanager
     def first_pages(self) -> Iterator[pq.ParquetFile]:
         """The file, for reading a few rows of a row group of any size."""
-        with _bytes_of(self.place) as source:
+        with _bytes_of(self.path) as source:
             yield self._reader(source, pre_buffer=False, buffer_size=2**20)
 
     def _reader(self, source: Any, **options: object) -> pq.ParquetFile:
@@ -94,10 +94,10 @@ def column_chunks(
 class _RemoteFile(io.RawIOBase):
     """Remembers a failed request, since Arrow may report one just as it reports damage."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, path: StoragePath) -> None:
         self.failure: PCAError | None = None
-        self._place = place
-        self._file = place.fs.open(place.path, cache_type="none")
+        self._path = path
+        self._file = path.fs.open(path.path, cache_type="none")
 
     def readable(self) -> bool:
         return True
@@ -107,7 +107,7 @@ class _RemoteFile(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         try:
-            with reading(self._place):
+            with reading(self._path):
                 return bytes(self._file.read(size))
         except PCAError as error:
             self.failure = error
@@ -115,8 +115,8 @@ class _RemoteFile(io.RawIOBase):
 
 
 @contextmanager
-def _bytes_of(place: Place) -> Iterator[Any]:
-    with reading(place), pa.OSFile(place.path) if place.is_local else _RemoteFile(place) as source:
+def _bytes_of(path: StoragePath) -> Iterator[Any]:
+    with reading(path), pa.OSFile(path.path) if path.is_local else _RemoteFile(path) as source:
         try:
             yield source
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
@@ -124,7 +124,7 @@ def _bytes_of(place: Place) -> Iterator[Any]:
                 raise source.failure from None
             if getattr(error, "errno", None):  # The disk failed. Arrow's own OSErrors have no number.
                 raise
-            raise undecodable(place, error) from None
+            raise undecodable(path, error) from None
 
 
 @contextmanager

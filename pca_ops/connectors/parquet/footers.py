@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.parquet.file import parse_footer
 from pca_ops.control import Control
 from pca_ops.data.budget import Budget
@@ -46,7 +46,7 @@ class Footer:
     parsed: pq.FileMetaData | None  # None where there was no room to keep it
 
 
-def read_footers(root: Place, names: list[str], budget: Budget, control: Control) -> dict[str, Footer]:
+def read_footers(root: StoragePath, names: list[str], budget: Budget, control: Control) -> dict[str, Footer]:
     """The footers of those of these files that have rows.
 
     Equal schemas become one object, so that thousands of files cost the memory and the checks of one.
@@ -69,9 +69,9 @@ def read_footers(root: Place, names: list[str], budget: Budget, control: Control
     return footers
 
 
-def reading_threads(place: Place, budget: Budget) -> int:
+def reading_threads(path: StoragePath, budget: Budget) -> int:
     """How many small reads to make at once. Those of an object store mostly wait."""
-    return budget.threads if place.is_local else _REMOTE_REQUESTS
+    return budget.threads if path.is_local else _REMOTE_REQUESTS
 
 
 def _shared(schema: pa.Schema, known: list[pa.Schema]) -> pa.Schema:
@@ -82,7 +82,7 @@ def _shared(schema: pa.Schema, known: list[pa.Schema]) -> pa.Schema:
     return schema
 
 
-def _read_footer(root: Place, name: str) -> Footer:
+def _read_footer(root: StoragePath, name: str) -> Footer:
     metadata, schema, is_signed = parse_footer(root / name)
     groups, first_row = [], 0
     for index in range(metadata.num_row_groups):

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from pca_ops.connectors.files.failures import reading
-from pca_ops.connectors.files.place import Place, stamp
+from pca_ops.connectors.files.path import StoragePath, stamp
 from pca_ops.connectors.files.tables import enclosing_table, table_among
 from pca_ops.errors import DataError, listed
 from pca_ops.spec.values import natural_order
@@ -27,24 +27,24 @@ _GLOB = re.compile(r"[*?\[]")
 class Listing:
     """The files of a source at one moment."""
 
-    root: Place  # the file's folder, the folder, or the part of the glob before its first wildcard
+    root: StoragePath  # the file's folder, the folder, or the part of the glob before its first wildcard
     stamps: dict[str, tuple[object, ...]]  # by relative path, in reading order
 
 
-def list_parquet(path: Place) -> Listing:
+def list_parquet(path: StoragePath) -> Listing:
     """The Parquet files that a file's path, a folder or a glob stands for."""
     with reading(path):
         return _list(path)
 
 
-def _list(place: Place) -> Listing:
-    root, is_file, found = _find(place)
+def _list(source: StoragePath) -> Listing:
+    root, is_file, found = _find(source)
     folders = [root]
-    if not is_file and root != place:  # A glob can pick a table's data and leave out its log.
+    if not is_file and root != source:  # A glob can pick a table's data and leave out its log.
         folders += {(root / name).parent for name in found}
     if table := table_among(root, found) or enclosing_table(folders):
         raise DataError(
-            f"{place} reads from {table}. The files of a Delta or Iceberg table also hold deleted rows. Export it to "
+            f"{source} reads from {table}. The files of a Delta or Iceberg table also hold deleted rows. Export it to "
             "plain Parquet, or read it through Spark's catalog."
         )
     if is_file:
@@ -55,14 +55,14 @@ def _list(place: Place) -> Listing:
         if visible and not names and any(found[name]["size"] for name in visible):
             names = [name for name in visible if _TEXT_NAME.fullmatch(name)]
             if not names:
-                raise DataError(f"{place} holds no Parquet file, only {listed(visible)}.")
+                raise DataError(f"{source} holds no Parquet file, only {listed(visible)}.")
     if names and _TEXT_NAME.fullmatch(names[0]) and not _PARQUET_NAME.fullmatch(names[0]):
         raise DataError(
             f"{root / names[0]} is CSV, which has no column types and is not read. Convert it first: "
             "pandas.read_csv('in.csv').to_parquet('in.parquet')."
         )
     if len(names) > MAX_FILES:
-        raise DataError(f"{place} holds {len(names):,} files, and the limit is {MAX_FILES:,}. Compact them first.")
+        raise DataError(f"{source} holds {len(names):,} files, and the limit is {MAX_FILES:,}. Compact them first.")
     if root.is_local:
         _refuse_links_within(root, set(names))
     return Listing(root, {name: stamp(found[name]) for name in sorted(names, key=natural_order)})
@@ -73,7 +73,7 @@ def is_hidden(relative_path: str) -> bool:
     return any(part.startswith((".", "_")) and "=" not in part for part in relative_path.split("/"))
 
 
-def split_glob(path: Place) -> tuple[Place, str]:
+def split_glob(path: StoragePath) -> tuple[StoragePath, str]:
     """The folder before the first wildcard, and the rest. A name that exists, such as `run [a]`, has no wildcard."""
     parts = path.path.split("/")
     for count, part in enumerate(parts):
@@ -88,7 +88,7 @@ def hive_values(relative_path: str) -> dict[str, str | None]:
     return {unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
 
 
-def _refuse_links_within(root: Place, names: set[str]) -> None:
+def _refuse_links_within(root: StoragePath, names: set[str]) -> None:
     prefix = f"{root.canonical}/"
     for name in sorted(names):
         real = os.path.realpath(prefix + name).removeprefix(prefix)
@@ -99,7 +99,7 @@ def _refuse_links_within(root: Place, names: set[str]) -> None:
             )
 
 
-def _is_parquet(file: Place, size: int) -> bool:
+def _is_parquet(file: StoragePath, size: int) -> bool:
     if _SPARE_NAME.fullmatch(file.name) or file.name in ("README", "LICENSE"):
         return False
     if _PARQUET_NAME.fullmatch(file.name):
@@ -110,7 +110,7 @@ def _is_parquet(file: Place, size: int) -> bool:
     )
 
 
-def _matches(root: Place, pattern: str) -> dict[str, dict[str, Any]]:
+def _matches(root: StoragePath, pattern: str) -> dict[str, dict[str, Any]]:
     whole = f"{glob.escape(root.path)}/{pattern}"
     if not root.is_local:
         return dict(root.fs.glob(whole, detail=True))
@@ -119,7 +119,7 @@ def _matches(root: Place, pattern: str) -> dict[str, dict[str, Any]]:
     return {path.rstrip("/"): root.fs.info(path) for path in paths if os.path.exists(path)}
 
 
-def _refuse_unreadable_folders(root: Place, pattern: str) -> None:
+def _refuse_unreadable_folders(root: StoragePath, pattern: str) -> None:
     """Python's glob would skip them in silence, and their rows with them."""
     parts = pattern.split("/")
     if parts[-1] == "**":
@@ -131,16 +131,16 @@ def _refuse_unreadable_folders(root: Place, pattern: str) -> None:
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), folder)
 
 
-def _find(place: Place) -> tuple[Place, bool, dict[str, dict[str, Any]]]:
+def _find(source: StoragePath) -> tuple[StoragePath, bool, dict[str, dict[str, Any]]]:
     """The root, whether the path is one file, and the details of each file by relative path."""
-    if details := place.details():
+    if details := source.details():
         if details["type"] == "directory":
-            return place, False, place.files()
-        return place.parent, True, {place.name: details}
+            return source, False, source.files()
+        return source.parent, True, {source.name: details}
 
-    root, pattern = split_glob(place)
+    root, pattern = split_glob(source)
     if not pattern:
-        raise DataError(f"The source {place} does not exist. Check the path.")
+        raise DataError(f"The source {source} does not exist. Check the path.")
     found: dict[str, dict[str, Any]] = {}
     for path, details in _matches(root, pattern).items():
         name = path.removeprefix(f"{root.path}/")
@@ -149,5 +149,5 @@ def _find(place: Place) -> tuple[Place, bool, dict[str, dict[str, Any]]]:
         else:
             found[name] = details
     if not found:
-        raise DataError(f"The source {place} matches no file. Check the path. In a glob, write [[] for a [.")
+        raise DataError(f"The source {source} matches no file. Check the path. In a glob, write [[] for a [.")
     return root, False, found

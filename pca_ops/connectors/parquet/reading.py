@@ -13,7 +13,7 @@ from operator import attrgetter
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.parquet.columns import FileColumns, with_keys_as
 from pca_ops.connectors.parquet.file import SharedFile
 from pca_ops.connectors.parquet.footers import Footer, Group
@@ -54,7 +54,7 @@ class Planned:
 class Pass:
     """Reads a selection of columns."""
 
-    root: Place
+    root: StoragePath
     columns: FileColumns
     selection: Selection
     keys: pa.Schema
@@ -219,4 +219,4 @@ class Pass:
 
     def _check_lists(self, file: pq.ParquetFile, shared: SharedFile, groups: list[int]) -> None:
         for part in self.selection.features.lists:
-            refuse_longer_lists(file, groups, part.column, part.length or 0, shared.place)
+            refuse_longer_lists(file, groups, part.column, part.length or 0, shared.path)

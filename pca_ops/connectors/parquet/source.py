@@ -13,7 +13,7 @@ from typing import Self
 
 import pyarrow as pa
 
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.parquet.columns import FileColumns
 from pca_ops.connectors.parquet.file import SharedFile
 from pca_ops.connectors.parquet.footers import Footer, Group, read_footers, reading_threads
@@ -36,11 +36,11 @@ _MEASURED_AT_ONCE = 500_000  # rows
 class ParquetSource:
     """A file, a folder or a glob. Opening it reads every footer, and no rows."""
 
-    def __init__(self, place: Place, budget: Budget, control: Control) -> None:
-        self.place = place
-        self.listing = list_parquet(place)
+    def __init__(self, path: StoragePath, budget: Budget, control: Control) -> None:
+        self.path = path
+        self.listing = list_parquet(path)
         self._footers = read_footers(self.listing.root, list(self.listing.stamps), budget, control)
-        self._columns = FileColumns(self.listing.root, self._footers, str(place))
+        self._columns = FileColumns(self.listing.root, self._footers, str(path))
         self._check_stop: Callable[[], None] = control.check
         self._key_bytes: dict[str, list[int]] = {}  # by the keys that were measured
         self.groups = [group for footer in self._footers.values() for group in footer.groups]
@@ -48,7 +48,7 @@ class ParquetSource:
         self.schema = self._columns.schema
 
     def __str__(self) -> str:
-        return str(self.place)
+        return str(self.path)
 
     def part(self, groups: list[Group]) -> Self:
         """The same source, cut down to some row groups, and small enough to send to another process."""
@@ -84,7 +84,7 @@ class ParquetSource:
         largest = max(self.groups, key=attrgetter("rows"))
         fragmented = largest.rows < _SMALL_GROUP_ROWS and not selection.list_columns
         too_wide = self._pass(selection, budget).needs_slabs(largest, self._footers[largest.file])
-        if not self.place.is_local or fragmented or too_wide:
+        if not self.path.is_local or fragmented or too_wide:
             return False
         decodes_slowly = selection.list_columns or self._footers[largest.file].has_slow_codec
         return not (decodes_slowly and budget.has_disk_for((self.row_count or 0) * selection.row_bytes))
@@ -107,7 +107,7 @@ class ParquetSource:
         if not self.listing.stamps:
             return
         try:
-            now = list_parquet(self.place).stamps
+            now = list_parquet(self.path).stamps
         except DataError:
             now = {}
         if changed := [name for name, stamp in self.listing.stamps.items() if now.get(name) != stamp]:
@@ -138,7 +138,7 @@ class ParquetSource:
         varying = [field.name for field in keys if fixed_bytes(field.type) is None]
         if not varying:
             return [fixed] * len(self.groups)
-        with ThreadPoolExecutor(reading_threads(self.place, budget), "pca-worker") as pool:
+        with ThreadPoolExecutor(reading_threads(self.path, budget), "pca-worker") as pool:
             measured = pool.map(partial(self._measure_run, varying), self._runs())
             return [fixed + size for sizes in measured for size in sizes]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pca_ops.connectors.files.place import Place, stamp, written_at
+from pca_ops.connectors.files.path import StoragePath, stamp, written_at
 from pca_ops.connectors.files.tables import table_among
 from pca_ops.connectors.parquet.file import opened
 from pca_ops.connectors.parquet.listing import hive_values, is_hidden
@@ -32,7 +32,7 @@ _Files = dict[str, dict[str, Any]]  # details by relative path
 class OutputFile:
     """One of this stage's files, as its footer describes it."""
 
-    file: Place
+    file: StoragePath
     schema: pa.Schema
     rows: int
     hive_path: str
@@ -62,7 +62,7 @@ class Survey:
 class Surveyor:
     """Lists a target anew on each call, and reads a footer only once."""
 
-    def __init__(self, target: Place, is_file: bool) -> None:
+    def __init__(self, target: StoragePath, is_file: bool) -> None:
         self._target, self._is_file = target, is_file
         self._known: dict[tuple[object, ...], OutputFile] = {}
 
@@ -171,7 +171,7 @@ def _tell_enough(own: list[OutputFile], others: list[OutputFile], replacement: R
     return number_is_settled and (has_known_features or replacement.may_change_features)
 
 
-def _describe(file: Place) -> OutputFile:
+def _describe(file: StoragePath) -> OutputFile:
     try:
         with opened(file) as parquet:
             schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
@@ -192,5 +192,5 @@ def _column(kind: pa.DataType) -> HeldColumn:
     return HeldColumn(str(kind), lambda field: holds(kind, field.type))
 
 
-def _foreign(file: Place) -> TargetError:
+def _foreign(file: StoragePath) -> TargetError:
     return TargetError(f"{file} is not this stage's output, so it is left alone. Move it, or use another target.")

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from pca_ops.connectors.files.failures import writing
 from pca_ops.connectors.files.kinds import open_storage
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.files.storage import Check, Promise, StagedFile, Storage
 from pca_ops.connectors.lease import leased
 from pca_ops.connectors.parquet.survey import Survey, Surveyor
@@ -28,7 +28,7 @@ from pca_ops.spec.partition import Partition
 class ParquetTarget:
     """A path that ends in .parquet is one file. Any other is a folder, with a Hive subfolder for each partition."""
 
-    def __init__(self, root: Place, control: Control) -> None:
+    def __init__(self, root: StoragePath, control: Control) -> None:
         if root.path.lower().endswith((".csv", ".tsv")):
             raise OptionError(f"The target {root} would be CSV, which is not written. End it in .parquet.")
         if "*" in root.path:
@@ -54,7 +54,7 @@ class ParquetTarget:
                 self._storage = open_storage(self.root, self.is_file, needs, TargetError)
         return self._storage
 
-    def part(self, partition: Partition, number: int = 0) -> Place:
+    def part(self, partition: Partition, number: int = 0) -> StoragePath:
         """A file of the partition. The numbers have one width, so that sorting names as text keeps the rows' order."""
         if self.is_file:
             return self.root
@@ -103,7 +103,7 @@ class ParquetTarget:
                     os.rmdir(first.parent.path)
 
     @contextmanager
-    def publishing(self, replacement: Replacement, schema: pa.Schema) -> Iterator[tuple[list[Place], Check]]:
+    def publishing(self, replacement: Replacement, schema: pa.Schema) -> Iterator[tuple[list[StoragePath], Check]]:
         """Hold the target while files of this schema move in, once it is known to still accept them.
 
         Yields the partition's present files, and a check that raises if the lock has been lost.
@@ -164,7 +164,7 @@ class ParquetTarget:
 
 @dataclass(frozen=True)
 class _Writer:
-    target: Place
+    target: StoragePath
     rows: RowWriter
     publish: Callable[[], None]
 
@@ -180,7 +180,7 @@ def _types(schema: pa.Schema) -> dict[str, pa.DataType]:
     return {field.name: field.type for field in pq.read_schema(pa.BufferReader(footer.getvalue()))}
 
 
-def _remove(files: list[Place], check_lock: Check) -> None:
+def _remove(files: list[StoragePath], check_lock: Check) -> None:
     for file in files:
         check_lock()
         file.remove()

@@ -44,7 +44,7 @@ class SparkEngine:
         if "source" in tables:
             self._source = TableSource(tables["source"])
         elif isinstance(source, PathLocation):
-            self._source = ParquetSource(connections.place(source), Budget.of(job), connections.control)
+            self._source = ParquetSource(connections.path(source), Budget.of(job), connections.control)
         self.source_name, self.schema = str(self._source), self._source.schema
 
         self.target: Target | None = None
@@ -52,7 +52,7 @@ class SparkEngine:
         if "target" in tables:
             self.target = self._output = TableOutput(tables["target"])
         elif isinstance(target, PathLocation):
-            self.target = ParquetTarget(connections.place(target), connections.control)
+            self.target = ParquetTarget(connections.path(target), connections.control)
             self._output = ParquetOutput(self._cluster, self.target)
 
     def rows(self, selection: Selection, many_passes: bool) -> SparkRows:

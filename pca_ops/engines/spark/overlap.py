@@ -34,7 +34,7 @@ def refuse_table_overlaps(job: Job, tables: dict[str, Table], connections: Conne
     if "source" in details and "source" not in paths and job.transforms and job.target:
         written = paths.get("target")
         if isinstance(job.target, PathLocation):
-            written = connections.place(job.target).canonical
+            written = connections.path(job.target).canonical
         if written and _reads(tables["source"], written):
             raise TargetError(
                 f"The source, {tables['source']}, reads the files of the target {job.target}, so a run would "
@@ -60,7 +60,7 @@ def _comparable(path: str, job: Job) -> PathLocation | None:
 
 
 def _path(uri: str) -> str:
-    """Hadoop's URI, as `Place.canonical` spells it."""
+    """Hadoop's URI, as `StoragePath.canonical` spells it."""
     for hadoops, ours in _SPELLINGS.items():
         uri = re.sub(hadoops, ours, uri)
     return os.path.realpath(uri) if uri.startswith("/") else uri

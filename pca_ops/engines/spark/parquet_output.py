@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from pca_ops.connectors.files.disk import can_stage_beside
 from pca_ops.connectors.files.failures import is_lasting, writing
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.files.storage import Check, Storage
 from pca_ops.connectors.parquet.file import opened
 from pca_ops.connectors.parquet.target import ParquetTarget
@@ -67,7 +67,7 @@ class ParquetOutput:
         finally:
             _discard(folder)
 
-    def _open_staging(self) -> Place:
+    def _open_staging(self) -> StoragePath:
         """Beside the target where possible, since some readers take any file inside it, however it is named."""
         root = self._root
         if self._target.is_file:
@@ -83,7 +83,7 @@ class ParquetOutput:
                     raise
         return self._staging_in(root)
 
-    def _staging_in(self, parent: Place) -> Place:
+    def _staging_in(self, parent: StoragePath) -> StoragePath:
         folder = parent / f".{staging_name(self._root.name)}"
         if folder.is_local:
             os.makedirs(folder.path)
@@ -95,7 +95,7 @@ class ParquetOutput:
                     _discard(parent / name)
         return folder
 
-    def _publish(self, folder: Place, names: list[str], schema: pa.Schema, replacement: Replacement) -> None:
+    def _publish(self, folder: StoragePath, names: list[str], schema: pa.Schema, replacement: Replacement) -> None:
         target, storage = self._target, self._target.storage(replacement.partition)
         if target.is_file and len(names) > 1:
             with self._cluster.running():
@@ -125,7 +125,7 @@ class _Swap:
     storage: Storage
     check_lock: Check
 
-    def replace(self, old: list[Place], new: dict[Place, Place]) -> None:
+    def replace(self, old: list[StoragePath], new: dict[StoragePath, StoragePath]) -> None:
         """`new` maps each destination to the file that goes there."""
         if old and old[0].is_local:
             for staged in new.values():
@@ -135,7 +135,7 @@ class _Swap:
         _for_each([file for file in old if file not in new], self._remove)
         self.check_lock()  # Had it been lost between a check and its change, only a retry would put that right.
 
-    def undo(self, written: list[Place], kept: dict[Place, Place]) -> str:
+    def undo(self, written: list[StoragePath], kept: dict[StoragePath, StoragePath]) -> str:
         """Put the old files back, and say whether that worked."""
         try:
             with writing(self.storage.dataset):
@@ -144,16 +144,16 @@ class _Swap:
             return "It may hold a mix of old and new files until the run is repeated."
         return "Its previous rows are intact."
 
-    def _put(self, staged: Place, destination: Place) -> None:
+    def _put(self, staged: StoragePath, destination: StoragePath) -> None:
         self.check_lock()
         self.storage.move(staged, destination)
 
-    def _remove(self, file: Place) -> None:
+    def _remove(self, file: StoragePath) -> None:
         self.check_lock()
         file.remove()
 
 
-def _write(scorer: Scorer, schema: pa.Schema, folder: Place, rows: LocalRows) -> _Written | None:
+def _write(scorer: Scorer, schema: pa.Schema, folder: StoragePath, rows: LocalRows) -> _Written | None:
     with writing(folder):
         if not (folder / _MARKER).details():
             raise TargetError(
@@ -164,7 +164,7 @@ def _write(scorer: Scorer, schema: pa.Schema, folder: Place, rows: LocalRows) ->
     return _Written([name], findings) if rows.tally.read > rows.tally.dropped else None
 
 
-def _join(folder: Place, names: list[str], schema: pa.Schema, batches: Batches) -> Batches:
+def _join(folder: StoragePath, names: list[str], schema: pa.Schema, batches: Batches) -> Batches:
     with _new_file(folder, schema) as (joined, writer):
         for name in names:
             with opened(folder / name) as file:
@@ -175,7 +175,7 @@ def _join(folder: Place, names: list[str], schema: pa.Schema, batches: Batches) 
 
 
 @contextmanager
-def _new_file(folder: Place, schema: pa.Schema) -> Iterator[tuple[str, RowWriter]]:
+def _new_file(folder: StoragePath, schema: pa.Schema) -> Iterator[tuple[str, RowWriter]]:
     staged = folder / f"{uuid.uuid4().hex}.staged"
     with writing(folder), staged.fs.open(staged.path, "wb") as file, closing(RowWriter(file, schema)) as writer:
         yield staged.name, writer
@@ -185,23 +185,23 @@ def _new_file(folder: Place, schema: pa.Schema) -> Iterator[tuple[str, RowWriter
             os.fsync(file.fileno())
 
 
-def _real(file: Place) -> Place:
+def _real(file: StoragePath) -> StoragePath:
     """With links followed, as a rename does not."""
     return replace(file, path=file.canonical) if file.is_local else file
 
 
-def _for_each(files: list[Place], step: Callable[[Place], None]) -> None:
+def _for_each(files: list[StoragePath], step: Callable[[StoragePath], None]) -> None:
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         list(pool.map(step, files))
 
 
-def _discard(folder: Place) -> None:
+def _discard(folder: StoragePath) -> None:
     """Not by fsspec's `rm`, which takes a [ in the path for a pattern."""
     try:
         with writing(folder):
             if folder.is_local:
                 shutil.rmtree(folder.path)
             else:
-                _for_each([folder / name for name in folder.files()], Place.remove)
+                _for_each([folder / name for name in folder.files()], StoragePath.remove)
     except PCAError as error:
         log.warning("The staged files were not removed. %s", error)

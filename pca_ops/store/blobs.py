@@ -12,14 +12,14 @@ import pyarrow.parquet as pq
 
 from pca_ops.connectors.files.failures import translating
 from pca_ops.connectors.files.kinds import open_storage
-from pca_ops.connectors.files.place import Place
+from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.files.storage import Promise, Storage
 from pca_ops.errors import ModelError
 from pca_ops.result import PublicLocation
 from pca_ops.spec.locations import PathLocation
 
 
-class Shelf(Protocol):
+class BlobStore(Protocol):
     """Every write is atomic. Its `str` names it in messages."""
 
     def names(self, folder: str) -> list[str]:
@@ -41,10 +41,10 @@ class Shelf(Protocol):
         """In a form that `source` accepts."""
 
 
-class FolderShelf:
+class FolderBlobStore:
     """A model's folder, on a disk or an object store. One that cannot be written to safely can still be read."""
 
-    def __init__(self, folder: Place, location: PathLocation) -> None:
+    def __init__(self, folder: StoragePath, location: PathLocation) -> None:
         self._folder, self._location = folder, location
         with self._reading():
             details = folder.details()

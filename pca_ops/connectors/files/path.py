@@ -17,7 +17,7 @@ _VERSION_FIELDS = ("ETag", "etag", "generation", *_TIME_FIELDS)
 
 
 @dataclass(frozen=True)
-class Place:
+class StoragePath:
     """A file, folder or glob, with the file system that opens it. Its methods raise that client's errors."""
 
     fs: AbstractFileSystem
@@ -43,11 +43,11 @@ class Place:
 
     @property
     def canonical(self) -> str:
-        """Equal for two spellings of one place."""
+        """Equal for two spellings of one path."""
         return os.path.realpath(self.path) if self.is_local else str(self)
 
-    def holds(self, other: Place) -> bool:
-        """Whether `other` is this place or lies inside it."""
+    def holds(self, other: StoragePath) -> bool:
+        """Whether `other` is this path or lies inside it."""
         return f"{other.canonical}/".startswith(f"{self.canonical.rstrip('/')}/")
 
     def details(self) -> dict[str, Any] | None:
@@ -103,7 +103,7 @@ def written_at(details: dict[str, Any]) -> float:
     return when.timestamp() if isinstance(when, datetime) else float(when)
 
 
-def _local_files(folder: Place) -> Iterator[tuple[str, dict[str, Any]]]:
+def _local_files(folder: StoragePath) -> Iterator[tuple[str, dict[str, Any]]]:
     try:
         entries = list(os.scandir(folder.path))
     except FileNotFoundError:
