@@ -23,7 +23,6 @@ from pca_ops.errors import OptionError, missing_extra
 from pca_ops.model.features import FeatureSchema
 from pca_ops.spec.job import FitOptions
 from pca_ops.spec.locations import SparkTableLocation
-from pca_ops.spec.partition import Partition
 from pca_ops.spec.reading import ReadOptions
 
 if TYPE_CHECKING:
@@ -54,7 +53,7 @@ def read(
 
 def _read(options: ReadOptions, connections: Connections) -> pa.Table:
     with ExitStack() as exits:
-        resources = Resources(connections, Budget.of(FitOptions.parse({})), Partition(), exits)
+        resources = Resources(connections, Budget.of(FitOptions.parse({})), exits)
         source = _open(options, resources)
         available = Columns(source.schema, str(source))
         if not source.schema.names:  # Every file is empty, as after a run that cleared its target.

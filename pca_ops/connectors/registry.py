@@ -13,7 +13,6 @@ from pca_ops.connectors.target import Target
 from pca_ops.data.budget import Budget
 from pca_ops.errors import OptionError
 from pca_ops.spec.locations import PathLocation, QueryLocation, SourceLocation, TableLocation, TargetLocation
-from pca_ops.spec.partition import Partition
 
 # Named, not imported, so that a job loads only the libraries of its own connectors.
 _CONNECTORS: dict[type[SourceLocation], str] = {
@@ -29,7 +28,6 @@ class Resources:
 
     connections: Connections
     budget: Budget
-    partition: Partition
     exits: ExitStack  # closes what they open, when the run ends
 
 

@@ -23,7 +23,7 @@ class LocalEngine:
         self._budget, self._control, self._exits = Budget.of(job), connections.control, exits
         exits.enter_context(limited_to(self._budget.threads))
         refuse_overlaps(job, connections)
-        resources = Resources(connections, self._budget, job.partition, exits)
+        resources = Resources(connections, self._budget, exits)
         self._source = open_source(source, resources)
         self.source_name, self.schema = str(self._source), self._source.schema
         self.target = open_target(job.target, resources) if job.transforms and job.target else None

@@ -10,6 +10,8 @@ import pytest
 
 import pca_ops
 from pca_ops import ModelError
+from pca_ops.connectors.connections import Connections
+from pca_ops.control import Control
 from pca_ops.spec.locations import parse_location
 from pca_ops.store.versions import read_store
 from tests.support.oracles import assert_promise, features
@@ -21,7 +23,7 @@ def job(job, backend):
 
 
 def with_store(job, use):
-    return read_store(parse_location(job["model"]), use)
+    return read_store(parse_location(job["model"]), Connections(Control()), use)
 
 
 def test_auto_reuses_a_retry_repeats_and_a_refit_adds(job):
