@@ -109,7 +109,8 @@ def tuned(job: Job) -> Steps:
     frame = pl.read_parquet(job["source"])
     if job["missing"] == "drop":
         frame = frame.drop_nulls()
-    keys, features = frame.select(job["keys"]), frame.drop(job["keys"])
+    texts = job.get("categorical", [])
+    keys, categories, features = frame.select(job["keys"]), frame.select(texts), frame.drop(*job["keys"], *texts)
     del frame
     if features.columns == ["f_all"]:
         lists = features["f_all"]
@@ -126,8 +127,13 @@ def tuned(job: Job) -> Steps:
             features = features.cast(pl.Float64)
         if job["missing"] == "mean":
             features = features.fill_null(strategy="mean")
-        values = features.to_numpy(writable=True)
         deviations = features.std().to_numpy()[0] if job["scale"] else None
+        if texts:
+            indicators = categories.to_dummies()
+            features = features.hstack(indicators)
+            if job["scale"]:
+                deviations = np.concatenate([deviations, indicators.mean().to_numpy()[0] ** 0.5])
+        values = features.to_numpy(writable=True)
     del features
     if job["scale"]:
         values = np.require(values, requirements="W")

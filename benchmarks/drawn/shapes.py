@@ -14,6 +14,7 @@ _MEGABYTES = (450, 750)
 _MOST_PRODUCTS = 1.5e12  # rows × width² × bytes a value, for the widths at which a scatter matrix is practical
 _MOST_COLUMN_CHUNKS = 300_000
 _MOST_FILES = 2000
+_MIXED_UP_TO = 300  # columns of numbers, in a table that also has text
 _FRACTIONS_UP_TO = 2000  # features. Beyond that, scikit-learn finds a fraction only by a full SVD, in minutes.
 _VALUE_BYTES = {"float64": 8, "float32": 4, "int32": 8, "int64": 8}  # Integers are decomposed as float64.
 
@@ -37,9 +38,12 @@ class Shape:
     keys: tuple[str, ...]
     missing: str
     scale: bool
+    levels: tuple[int, ...] = ()  # for each text column that stands beside the numbers
 
     def __str__(self) -> str:
         kind = f"{self.dtype} lists" if self.is_list else self.dtype
+        if self.levels:
+            kind += f" and {len(self.levels)} text columns with {sum(self.levels)} levels"
         parts = [f"{self.rows:,} × {self.width:,} {kind}", f"decay {self.decay}", f"k={self.n_components}"]
         parts.append(f"{self.writer} {self.codec}")
         if self.unit_length:
@@ -59,6 +63,8 @@ class Shape:
     def options(self) -> dict[str, Any]:
         """The job, less its locations."""
         choices = {"n_components": self.n_components, "missing": self.missing, "scale": self.scale}
+        if self.levels:
+            choices["categorical"] = [f"c_{index}" for index in range(len(self.levels))]
         return {"features": ["f_*"], "keys": list(self.keys), **choices}
 
 
@@ -85,7 +91,10 @@ def _shape(seed: int, width: int, size: float) -> Shape:
         dtype = random.choices(["float32", "float64"], [4, 1])[0]
     else:
         dtype = random.choices(list(_VALUE_BYTES), [4, 4, 1, 1])[0]
-    row_bytes = width * _VALUE_BYTES[dtype]
+    levels: tuple[int, ...] = ()
+    if not is_list and width <= _MIXED_UP_TO and random.random() < 0.4:
+        levels = tuple(_between(random, 2, 50) for _ in range(random.randint(2, 12)))
+    row_bytes = (width + sum(levels) // 2) * _VALUE_BYTES[dtype]  # Only one of the sides spells the indicators out.
     rows = min(random.uniform(*_MEGABYTES) * 1e6 / row_bytes, _MOST_PRODUCTS / row_bytes / min(width, 2500))
     rows = max(600, int(rows * size))
 
@@ -119,6 +128,7 @@ def _shape(seed: int, width: int, size: float) -> Shape:
         keys=random.choice([(), ("id",), ("id",), ("name",), ("id", "name", "at")]),
         missing=random.choices(["error", "drop", "mean"], [7, 1.5, 1.5])[0],
         scale=random.random() < 0.3,
+        levels=levels,
     )
 
 

@@ -34,6 +34,9 @@ def _table(shape: Shape) -> pa.Table:
     if "at" in shape.keys:
         columns["at"] = np.datetime64("2026-01-01", "us") + ids * 1000
 
+    for index, count in enumerate(shape.levels):
+        columns[f"c_{index}"] = _categories(values[:, index % shape.width], count, random)
+
     incomplete = np.zeros(shape.rows, bool)
     if shape.missing != "error":
         incomplete = random.random(shape.rows) < _INCOMPLETE_ROWS
@@ -45,6 +48,13 @@ def _table(shape: Shape) -> pa.Table:
     for index, column in enumerate(values.T):
         columns[f"f_{index}"] = pa.array(column, mask=lacking == index)
     return pa.table(columns)
+
+
+def _categories(numbers: np.ndarray, count: int, random: np.random.Generator) -> pa.Array:
+    """Text with `count` levels of unequal shares, which depends in part on a column of numbers."""
+    noisy = numbers + numbers.std() * random.standard_normal(len(numbers))
+    bounds = np.quantile(noisy[:100_000], np.linspace(0, 1, count + 1)[1:-1] ** 1.5)
+    return pa.array([f"level-{number}" for number in range(count)]).take(np.searchsorted(bounds, noisy))
 
 
 def _values(shape: Shape, random: np.random.Generator) -> np.ndarray:

@@ -20,10 +20,15 @@ def test_a_seed_fixes_workloads_from_narrow_to_wide():
     assert 13_000 < shapes[-1].width <= 20_000
 
 
-@pytest.mark.parametrize("shape", draw(0, 24), ids=lambda shape: str(shape.seed))
+SHAPES = draw(0, 24)
+MIXED = [replace(SHAPES[0], is_list=False, levels=(3, 5), scale=scale, seed=int(scale)) for scale in (False, True)]
+
+
+@pytest.mark.parametrize("shape", [*SHAPES, *MIXED], ids=lambda shape: str(shape.seed))
 def test_the_peer_writes_the_rows_that_we_write(shape, tmp_path):
     wanted = shape.n_components if shape.n_components < 1 else 3
     shape = replace(shape, rows=600, width=12, n_components=wanted, files=min(shape.files, 3))
+    shape = replace(shape, levels=tuple(min(count, 5) for count in shape.levels))
     write_source(shape, tmp_path / "in")
     job = {"source": str(tmp_path / "in"), "model": str(tmp_path / "model"), **shape.options()}
     pca_ops.run(**job, target=tmp_path / "ours.parquet")
