@@ -9,19 +9,23 @@ import duckdb
 import fsspec
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pyarrow.parquet.encryption as encryption
 import pytest
 
 import pca_ops
+from benchmarks.drawn.sources import WRITERS
 from pca_ops import DataError, StorageError
 from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.parquet.source import ParquetSource
 from pca_ops.control import Control
 from pca_ops.data.budget import Budget
 from pca_ops.data.columns import Columns
+from pca_ops.data.selection import Selection
 from pca_ops.errors import CancelledError
+from pca_ops.model.features import FeatureSchema
 from pca_ops.spec.model_options import ModelOptions
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
 
@@ -238,3 +242,28 @@ def test_a_stop_is_heeded_before_the_first_block(job, key):
     control.stop()
     with pytest.raises(CancelledError):
         next(source.chunks(selection, budget, None))
+
+
+@pytest.mark.parametrize("rows", [300, 40_000], ids=["whole", "pages"])
+def test_categories_score_alike_however_their_files_store_them(job, tmp_path, rows):
+    frame = features(5 * rows).assign(plan=np.random.default_rng(0).choice(["a", "b", "01", "1", None], 5 * rows))
+    parts = [pa.table(frame[first : first + rows].reset_index(drop=True)) for first in range(0, len(frame), rows)]
+    write(parts[0], tmp_path / "in/0.parquet", row_group_size=rows // 2)
+    write(parts[1], tmp_path / "in/1.parquet", use_dictionary=False, column_encoding={"plan": "DELTA_BYTE_ARRAY"})
+    pl.from_arrow(parts[2]).write_parquet(tmp_path / "in/2.parquet")
+    duckdb.from_arrow(parts[3]).write_parquet(str(tmp_path / "in/3.parquet"))
+    parts[4].to_pandas().astype({"plan": "category"}).to_parquet(tmp_path / "in/4.parquet")
+    pca_ops.run(**{**job, "source": tmp_path / "in", "n_components": 9}, categorical="plan", memory="24MB")
+    one_hot = np.hstack([frame.filter(like="f_"), pd.get_dummies(frame["plan"], dummy_na=True)])
+    assert_same_up_to_sign(scores_of(pd.read_parquet(job["target"])), sklearn_scores(one_hot, 9), atol=1e-7)
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_categories_are_not_spelled_out(job, writer):
+    table = pa.table(features(1000).assign(plan=["long" * 1000, "short"] * 500))
+    WRITERS[writer](table, job["source"], "snappy", None)
+    budget = Budget(16_000_000, threads=2)
+    source = ParquetSource(StoragePath(fsspec.filesystem("file"), job["source"]), budget, Control())
+    selection = Selection(FeatureSchema((), categories=("plan",)), float32=False, missing="error")
+    (chunk,) = source.chunks(selection, budget, None)  # Spelled out, they would make three.
+    assert chunk.load()["plan"].to_pylist() == table["plan"].to_pylist()

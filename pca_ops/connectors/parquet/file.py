@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import accumulate
@@ -52,19 +52,21 @@ class SharedFile:
         self._lock = threading.Lock()
 
     @contextmanager
-    def whole(self) -> Iterator[pq.ParquetFile]:
-        """The file, for reading small row groups at once."""
+    def whole(self, coded: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+        """The file, for reading small row groups at once. The `coded` columns come as dictionaries."""
         with _bytes_of(self.path) as source:
-            yield self._reader(source, pre_buffer=not self.path.is_local)
+            yield self._reader(source, pre_buffer=not self.path.is_local, read_dictionary=coded)
 
     @contextmanager
-    def paged(self, groups: list[int], columns: list[str]) -> Iterator[Callable[[], pq.ParquetFile]]:
+    def paged(
+        self, groups: list[int], columns: list[str], coded: Sequence[str] = ()
+    ) -> Iterator[Callable[[], pq.ParquetFile]]:
         """A function that opens the file for reading these parts of it page by page. Each thread calls it once."""
         with _bytes_of(self.path) as source, ExitStack() as stack:
             if not self.path.is_local:  # A request for each page would take far longer than a copy to the local disk.
                 ranges = _byte_ranges(self._reader(source, pre_buffer=False), groups, columns)
                 source = stack.enter_context(_sparse_copy(source, ranges))
-            yield partial(self._reader, source, pre_buffer=False, buffer_size=2**12)
+            yield partial(self._reader, source, pre_buffer=False, buffer_size=2**12, read_dictionary=coded)
 
     @contextmanager
     def first_pages(self) -> Iterator[pq.ParquetFile]:

@@ -17,7 +17,7 @@ from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.parquet.columns import FileColumns, with_keys_as
 from pca_ops.connectors.parquet.file import SharedFile
 from pca_ops.connectors.parquet.footers import Footer, Group
-from pca_ops.connectors.parquet.sizes import refuse_longer_lists
+from pca_ops.connectors.parquet.sizes import Carried, refuse_longer_lists
 from pca_ops.connectors.parquet.slabs import fill_by_slabs
 from pca_ops.connectors.source import Chunk, Handover, Stream
 from pca_ops.data.arrays import as_float
@@ -46,7 +46,7 @@ class Planned:
     group: Group
     footer: Footer
     file: SharedFile
-    key_bytes: int  # of one row
+    carried: Carried
     block_rows: int
 
 
@@ -62,10 +62,10 @@ class Pass:
     check_stop: Callable[[], None]
 
     def pieces(
-        self, groups: list[Group], footers: dict[str, Footer], key_bytes: list[int], spool: Spool | None
+        self, groups: list[Group], footers: dict[str, Footer], carried: list[Carried], spool: Spool | None
     ) -> Generator[Chunk | Stream]:
-        """All rows of these groups, in order. `key_bytes` is what one row's keys take in each of them."""
-        for route, run in groupby(self._planned(groups, footers, key_bytes), self._route):
+        """All rows of these groups, in order. `carried` has an entry for each of them."""
+        for route, run in groupby(self._planned(groups, footers, carried), self._route):
             if route is Route.WHOLE:
                 yield from self._joined(run)
             elif route is Route.SLABS:
@@ -83,19 +83,19 @@ class Pass:
             return False
         return self._open_bytes(group, footer) > _OPEN_SHARE * self.budget.memory
 
-    def _planned(self, groups: list[Group], footers: dict[str, Footer], key_bytes: list[int]) -> Iterator[Planned]:
+    def _planned(self, groups: list[Group], footers: dict[str, Footer], carried: list[Carried]) -> Iterator[Planned]:
         selection, file, name = self.selection, None, None
-        for group, size in zip(groups, key_bytes, strict=True):
+        for group, own in zip(groups, carried, strict=True):
             footer = footers[group.file]
             if file is None or group.file != name:
                 file, name = SharedFile(self.root / group.file, footer.parsed), group.file
-            rows = self.budget.block_rows(selection.width, selection.float_type.byte_width, size)
-            yield Planned(group, footer, file, size, rows)
+            rows = self.budget.block_rows(selection.width, selection.float_type.byte_width, own.row_bytes)
+            yield Planned(group, footer, file, own, rows)
 
     def _route(self, planned: Planned) -> Route:
         if self.needs_slabs(planned.group, planned.footer):
             return Route.SLABS
-        size = planned.group.rows * (self.selection.row_bytes + planned.key_bytes)
+        size = planned.group.rows * (self.selection.row_bytes + planned.carried.row_bytes)
         return Route.WHOLE if size <= self.budget.largest_block else Route.PAGES
 
     def _open_bytes(self, group: Group, footer: Footer) -> float:
@@ -129,7 +129,7 @@ class Pass:
             side_by_side = self._fit_side_by_side(members)
             for planned in members:
                 if side_by_side:
-                    yield Stream(planned.group.rows, planned.key_bytes, partial(self._read_pages, planned))
+                    yield Stream(planned.group.rows, planned.carried.row_bytes, partial(self._read_pages, planned))
                 else:
                     yield from map(Chunk.of, self._read_pages(planned))
 
@@ -148,7 +148,8 @@ class Pass:
             run = list(in_file)
             footer, first_row = run[0].footer, run[0].group.first_row
             indexes, names = [planned.group.index for planned in run], self.selection.columns
-            with shared.whole() as file:
+            coded = [name for name in run[0].carried.coded if all(name in planned.carried.coded for planned in run)]
+            with shared.whole(coded) as file:
                 self._check_lists(file, shared, indexes)
                 table = file.read_row_groups(indexes, self.columns.stored(footer, names), use_threads=False)
             for batch in table.to_batches():
@@ -172,7 +173,7 @@ class Pass:
     def _read_pages(self, planned: Planned) -> Generator[pa.RecordBatch]:
         """A large group's blocks."""
         names, indexes = self.selection.columns, [planned.group.index]
-        with planned.file.paged(indexes, names) as open_file:
+        with planned.file.paged(indexes, names, planned.carried.coded) as open_file:
             file = open_file()
             self._check_lists(file, planned.file, indexes)
             threads = self._splits_columns(planned.footer)
@@ -202,7 +203,7 @@ class Pass:
         # The spool takes its own part of the budget, so only a third as many columns are open as otherwise.
         column_bytes = self._open_bytes(group, planned.footer) / len(selection.columns)
         open_columns = int(_OPEN_SHARE * self.budget.memory / column_bytes / 3)
-        with planned.file.paged([group.index], selection.columns) as open_file:
+        with planned.file.paged([group.index], selection.columns, planned.carried.coded) as open_file:
             files = [open_file() for _ in range(max(1, min(self.budget.threads, open_columns)))]
             fill_by_slabs(matrices, names, [partial(self._batches, file, planned) for file in files], open_columns)
             for batch in self._batches(files[0], planned, selection.other_columns or names[:1], step):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pca_ops.connectors.parquet.file import column_chunks
+from pca_ops.connectors.parquet.file import SharedFile, column_chunks
 from pca_ops.data.arrays import decoded_bytes
 from pca_ops.errors import DataError
 
@@ -17,6 +18,8 @@ _STEP_BYTES = 2_000_000
 _SMALL_CHUNK_BYTES = 8_000_000
 _OFFSET_BYTES = 4
 _SPELLED_OUT = {"PLAIN", "DELTA_LENGTH_BYTE_ARRAY", "RLE", "BIT_PACKED"}  # The last two encode which rows are NULL.
+_CODED = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
+_DICTIONARY_BYTES = 100_000
 _HARMLESS_VALUES = 1_000_000
 
 
@@ -33,12 +36,41 @@ def in_small_steps(file: pq.ParquetFile, groups: list[int], name: str) -> Iterat
         file.reader.set_batch_size(rows)
 
 
-def widest_row_bytes(file: pq.ParquetFile, groups: list[int], name: str) -> int:
-    """The bytes that a row of this column takes, in the stretch of rows where it takes the most."""
-    stored = list(column_chunks(file, groups, [name]))
-    if all(_is_small_and_spelled_out(chunks, rows) for rows, chunks in stored):
-        return max(int(chunks[0].total_uncompressed_size) // rows for rows, chunks in stored) + _OFFSET_BYTES
-    return max(decoded_bytes(piece) // len(piece) for piece in in_small_steps(file, groups, name))
+@dataclass(frozen=True)
+class Carried:
+    """How a row group's keys and categories are read."""
+
+    row_bytes: int
+    coded: tuple[str, ...] = ()  # the categories that Arrow can give as the file has them: as codes into a dictionary
+
+
+def measure(shared: SharedFile, groups: list[int], names: list[str], categories: Collection[str]) -> Carried:
+    """What these columns take in the stretch of rows where they take most. Those that the footer cannot tell are read.
+
+    `categories` are those that need not be spelled out.
+    """
+    row_bytes, coded, unknown = 0, [], []
+    with shared.whole() as file:
+        for name in names:
+            stored = list(column_chunks(file, groups, [name]))
+            if name in categories and all(_is_coded(chunks[0], rows) for rows, chunks in stored):
+                coded.append(name)
+            elif not all(_is_small_and_spelled_out(chunks, rows) for rows, chunks in stored):
+                unknown.append(name)
+                continue
+            row_bytes += _OFFSET_BYTES + max(chunks[0].total_uncompressed_size // rows for rows, chunks in stored)
+    if unknown:
+        with shared.paged(groups, unknown) as open_file:
+            file = open_file()
+            for name in unknown:
+                row_bytes += max(decoded_bytes(piece) // len(piece) for piece in in_small_steps(file, groups, name))
+    return Carried(row_bytes, tuple(coded))
+
+
+def _is_coded(chunk: pq.ColumnChunkMetaData, rows: int) -> bool:
+    """Whether Arrow can read a column as codes, with a dictionary small enough to repeat with every batch."""
+    is_small = chunk.total_uncompressed_size <= 2 * rows + _DICTIONARY_BYTES
+    return bool(is_small and set(chunk.encodings) <= _CODED)
 
 
 def _is_small_and_spelled_out(chunks: list[pq.ColumnChunkMetaData], rows: int) -> bool:

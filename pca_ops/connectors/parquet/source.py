@@ -6,7 +6,6 @@ import copy
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Self
@@ -19,10 +18,10 @@ from pca_ops.connectors.parquet.file import SharedFile
 from pca_ops.connectors.parquet.footers import Footer, Group, read_footers, reading_threads
 from pca_ops.connectors.parquet.listing import list_parquet
 from pca_ops.connectors.parquet.reading import Pass
-from pca_ops.connectors.parquet.sizes import in_small_steps, widest_row_bytes
+from pca_ops.connectors.parquet.sizes import Carried, in_small_steps, measure
 from pca_ops.connectors.source import Chunk, Stream
 from pca_ops.control import Control
-from pca_ops.data.arrays import fixed_bytes
+from pca_ops.data.arrays import fixed_bytes, plain_type
 from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
@@ -30,6 +29,8 @@ from pca_ops.errors import DataError, StorageError, listed
 from pca_ops.spec.filters import Filter
 
 _SMALL_GROUP_ROWS = 20_000  # Below this, setting up each column costs more than decoding it.
+_TEXTS = (pa.string(), pa.large_string())
+_CATEGORIES = pa.dictionary(pa.int32(), pa.string())
 _MEASURED_AT_ONCE = 500_000  # rows
 
 
@@ -42,7 +43,7 @@ class ParquetSource:
         self._footers = read_footers(self.listing.root, list(self.listing.stamps), budget, control)
         self._columns = FileColumns(self.listing.root, self._footers, str(path))
         self._check_stop: Callable[[], None] = control.check
-        self._key_bytes: dict[str, list[int]] = {}  # by the keys that were measured
+        self._carried: dict[str, list[Carried]] = {}  # by the columns that were measured
         self.groups = [group for footer in self._footers.values() for group in footer.groups]
         self.row_count: int | None = sum(group.rows for group in self.groups)
         self.schema = self._columns.schema
@@ -55,7 +56,7 @@ class ParquetSource:
         part = copy.copy(self)
         part.groups, part.row_count = groups, sum(group.rows for group in groups)
         part._footers = {name: replace(self._footers[name], parsed=None) for name, _ in _by_file(groups)}
-        part._key_bytes, part._check_stop = {}, _never_stopped
+        part._carried, part._check_stop = {}, _never_stopped
         part.listing = replace(self.listing, stamps={})
         return part
 
@@ -71,7 +72,7 @@ class ParquetSource:
         narrow = copy.copy(self)
         narrow._footers = {name: footer for name, footer in self._footers.items() if may_match(footer)}
         narrow.groups = [group for group in self.groups if group.file in narrow._footers]
-        narrow.row_count, narrow._key_bytes = sum(group.rows for group in narrow.groups), {}
+        narrow.row_count, narrow._carried = sum(group.rows for group in narrow.groups), {}
         return narrow
 
     def key_schema(self, selection: Selection) -> pa.Schema:
@@ -87,7 +88,8 @@ class ParquetSource:
         if not self.path.is_local or fragmented or too_wide:
             return False
         decodes_slowly = selection.list_columns or self._footers[largest.file].has_slow_codec
-        return not (decodes_slowly and budget.has_disk_for((self.row_count or 0) * selection.row_bytes))
+        spool_pays = decodes_slowly or selection.features.categories  # Counting the levels is one more pass.
+        return not (spool_pays and budget.has_disk_for((self.row_count or 0) * selection.row_bytes))
 
     def peek(self, column: str) -> Generator[pa.RecordBatch]:
         for name, groups in _by_file(self.groups):
@@ -98,10 +100,10 @@ class ParquetSource:
     def chunks(self, selection: Selection, budget: Budget, spool: Spool | None) -> Generator[Chunk | Stream]:
         self._refuse_encrypted(selection.columns)
         reader = self._pass(selection, budget)
-        keys = repr(reader.keys.names)
-        if keys not in self._key_bytes:
-            self._key_bytes[keys] = self._measure(reader.keys, budget)
-        yield from reader.pieces(self.groups, self._footers, self._key_bytes[keys], spool)
+        keys = repr((selection.keys, selection.carried))
+        if keys not in self._carried:
+            self._carried[keys] = self._measure(reader)
+        yield from reader.pieces(self.groups, self._footers, self._carried[keys], spool)
 
     def verify(self) -> None:
         if not self.listing.stamps:
@@ -122,9 +124,11 @@ class ParquetSource:
                         next(file.iter_batches(1, [footer.groups[0].index], [column]))
 
     def _pass(self, selection: Selection, budget: Budget) -> Pass:
-        return Pass(
-            self.listing.root, self._columns, selection, self._fields(selection.carried), budget, self._check_stop
-        )
+        fields = []
+        for field in self._fields(selection.carried):
+            is_category = field.name not in selection.keys and plain_type(field.type) in _TEXTS
+            fields.append(field.with_type(_CATEGORIES) if is_category else field)
+        return Pass(self.listing.root, self._columns, selection, pa.schema(fields), budget, self._check_stop)
 
     def _fields(self, keys: list[str]) -> pa.Schema:
         return pa.schema(self._columns.key_field(name, self._footers) for name in keys)
@@ -132,31 +136,29 @@ class ParquetSource:
     def _file(self, name: str) -> SharedFile:
         return SharedFile(self.listing.root / name, self._footers[name].parsed)
 
-    def _measure(self, keys: pa.Schema, budget: Budget) -> list[int]:
-        """What one row's keys take in each row group. Keys of no fixed size, such as text, are read to find out."""
-        fixed = sum(fixed_bytes(kind) or 0 for kind in keys.types)
-        varying = [field.name for field in keys if fixed_bytes(field.type) is None]
+    def _measure(self, reader: Pass) -> list[Carried]:
+        """How the keys and categories of each row group are read. Only those of no fixed size need a look."""
+        fixed = sum(fixed_bytes(kind) or 0 for kind in reader.keys.types)
+        varying = [field.name for field in reader.keys if fixed_bytes(field.type) is None]
         if not varying:
-            return [fixed] * len(self.groups)
-        with ThreadPoolExecutor(reading_threads(self.path, budget), "pca-worker") as pool:
-            measured = pool.map(partial(self._measure_run, varying), self._runs())
-            return [fixed + size for sizes in measured for size in sizes]
+            return [Carried(fixed)] * len(self.groups)
+        categories = {field.name for field in reader.keys if field.type == _CATEGORIES} - set(reader.selection.keys)
+
+        def measure_run(groups: list[Group]) -> list[Carried]:
+            self._check_stop()
+            name, indexes = groups[0].file, [group.index for group in groups]
+            stored = self._columns.stored(self._footers[name], varying)
+            found = measure(self._file(name), indexes, stored, categories) if stored else Carried(0)
+            in_the_path = (len(varying) - len(stored)) * len(name)
+            return [replace(found, row_bytes=found.row_bytes + fixed + in_the_path)] * len(groups)
+
+        with ThreadPoolExecutor(reading_threads(self.path, reader.budget), "pca-worker") as pool:
+            return [carried for run in pool.map(measure_run, self._runs()) for carried in run]
 
     def _runs(self) -> Iterator[list[Group]]:
         for _, groups in _by_file(self.groups):
             for _, run in groupby(groups, lambda group: group.first_row // _MEASURED_AT_ONCE):
                 yield list(run)
-
-    def _measure_run(self, keys: list[str], groups: list[Group]) -> list[int]:
-        self._check_stop()
-        name, indexes = groups[0].file, [group.index for group in groups]
-        stored = self._columns.stored(self._footers[name], keys)
-        size = (len(keys) - len(stored)) * len(name)  # The others are parts of the file's path.
-        if stored:
-            with self._file(name).paged(indexes, stored) as open_file:
-                file = open_file()
-                size += sum(widest_row_bytes(file, indexes, key) for key in stored)
-        return [size] * len(groups)
 
 
 def _never_stopped() -> None:
