@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import uuid
+from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
@@ -14,8 +15,15 @@ import pytest
 
 import pca_ops
 from pca_ops import DataError, OptionError, TargetError
+from pca_ops.connectors.connections import Connections
 from pca_ops.connectors.sql.source import SqlSource
 from pca_ops.connectors.sql.text import TableName
+from pca_ops.control import Control
+from pca_ops.data.blocks import PACKED
+from pca_ops.data.budget import Budget
+from pca_ops.data.selection import Selection
+from pca_ops.model.features import FeatureSchema
+from pca_ops.spec.locations import parse_location
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
 
 ROWS = 40
@@ -170,3 +178,17 @@ def test_a_job_on_tables_does_not_import_the_sql_parser(job, sqlite):
     job |= {"source": sqlite.write("features", features()), "target": sqlite.location("scores")}
     script = f"import sys, pca_ops\nfor _ in 'ab': pca_ops.run(**{job})\nassert 'sqlglot' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("database", ["mariadb", "mysql"], indirect=True)
+def test_mysql_features_keep_every_bit(database):
+    random = np.random.default_rng(0)
+    values = random.standard_normal(600) * 10.0 ** random.integers(-300, 300, 600)
+    values[:300] = random.standard_normal(300) * 10.0 ** random.integers(-20, 20, 300)
+    values[7] = np.nan
+    frame = pd.DataFrame({"id": range(600), "a": values, "b": -(2**62) - np.arange(600)})
+    location = parse_location(database.write("features", frame))
+    selection = Selection(FeatureSchema.of_numbers(["a", "b"]), float32=False, missing="mean")
+    with closing(Connections(Control()).session(location)) as dialect:
+        (chunk,) = SqlSource(dialect, location).chunks(selection, Budget(10**8, 1), None)
+    np.testing.assert_array_equal(chunk.load()[PACKED].to_pylist(), frame[["a", "b"]].astype(float))

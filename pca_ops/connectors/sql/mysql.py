@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from pca_ops.connectors.sql.alchemy.dialect import AlchemyDialect
@@ -17,6 +18,7 @@ from pca_ops.connectors.sql.dialect import (
     PARTITION_INDEX,
     Column,
     Query,
+    batch_bytes,
     digest,
     index_name,
     is_binary,
@@ -25,7 +27,10 @@ from pca_ops.connectors.sql.dialect import (
 from pca_ops.connectors.sql.driver import Login, PrivilegeError
 from pca_ops.connectors.sql.statement import Sql, Value
 from pca_ops.connectors.sql.text import TableName
-from pca_ops.data.arrays import plain_type
+from pca_ops.data.arrays import from_strings, plain_type
+from pca_ops.data.blocks import PACKED
+from pca_ops.data.budget import Budget
+from pca_ops.data.selection import Selection
 from pca_ops.errors import DataError, PCAError, StorageError, TargetError, missing_extra
 from pca_ops.spec.partition import TimeType
 
@@ -46,6 +51,7 @@ _ARROW_TYPES: dict[object, pa.DataType] = {
     5: pa.float64(),
     10: pa.date32(),
 }
+_NUMBERS = (pa.int64(), pa.float32(), pa.float64())
 _COLUMN_TYPES = (
     (pa.types.is_uint64, "BIGINT UNSIGNED"),
     (pa.types.is_integer, "BIGINT"),
@@ -109,15 +115,27 @@ class MySql(AlchemyDialect):
     def reading(self, query: Query, types: dict[str, pa.DataType]) -> Sql | None:
         if pa.float32() not in types.values():
             return super().reading(query, types)
-        # The server prints single precision with six digits.
-        columns = ", ".join(
-            f"CAST({self.quote(name)} AS DOUBLE)" if kind == pa.float32() else self.quote(name)
-            for name, kind in types.items()
-        )
+        columns = ", ".join(map(self._whole, types))
         if query.table:
             return Sql(f"SELECT {columns} FROM {self.quote_table(query.table)}")
         limit = "" if query.has_limit else f" LIMIT {2**63 - 1}"  # MariaDB keeps a subquery's order only under one.
         return Sql(f"SELECT {columns} FROM (", query.sql, f"{limit}) q")
+
+    def read(self, query: Query, selection: Selection, budget: Budget) -> Generator[pa.RecordBatch]:
+        """A table's features come as one text a row, which Arrow parses many times faster than a driver does."""
+        features = selection.feature_columns
+        if not (query.table and features and all(self._types[name] in _NUMBERS for name in features)):
+            return super().read(query, selection, budget)
+        texts = ", ".join(f"COALESCE(CAST({self._whole(name)} AS CHAR), 'nan')" for name in features)
+        others = selection.other_columns
+        columns = ", ".join([f"CONCAT_WS(',', {texts})", *map(self._whole, others)])
+        readers = {PACKED: _split_numbers, **{name: self._reader(name, selection) for name in others}}
+        statement = Sql(f"SELECT {columns} FROM {self.quote_table(query.table)}")
+        return self.driver.batches(statement, list(readers), readers, list(readers), batch_bytes(budget))
+
+    def _whole(self, name: str) -> str:
+        """A column with all of its digits. The server prints single precision with six."""
+        return f"CAST({self.quote(name)} AS DOUBLE)" if self._types[name] == pa.float32() else self.quote(name)
 
     def view_definition(self, table: TableName) -> str | None:
         if not self.driver.fetch(Sql("SELECT 1 FROM information_schema.views WHERE ", _named(table))):
@@ -230,6 +248,10 @@ def _named(table: TableName) -> Sql:
     """The condition for a table's rows in information_schema."""
     schema = Value(table.schema) if table.schema else "DATABASE()"
     return Sql("table_schema = ", schema, " AND table_name = ", Value(table.name))
+
+
+def _split_numbers(texts: Sequence[str]) -> pa.Array:
+    return pc.split_pattern(from_strings(texts), ",").cast(pa.list_(pa.float64()))
 
 
 def _as_bytes(text: str | Value) -> Sql:

@@ -101,7 +101,8 @@ class AlchemyDriver:
         with closing(self.rows(query, list(map(names.index, sized)), most_bytes)) as parts:
             for rows in parts:
                 values = dict(zip(names, zip(*rows, strict=True), strict=True))
-                yield pa.record_batch({name: to_arrow(values[name]) for name, to_arrow in readers.items()})
+                columns = [to_arrow(values[name]) for name, to_arrow in readers.items()]
+                yield pa.RecordBatch.from_arrays(columns, list(readers))
 
     def load(self, into: str, columns: Sequence[Sequence[Any]]) -> None:
         """Insert rows, given by column. `into` is the quoted table, with its columns in parentheses."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from array import array
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
@@ -12,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from pca_ops.connectors.sql.dialect import as_texts
-from pca_ops.data.arrays import is_list, plain_type
+from pca_ops.data.arrays import from_strings, from_vector, is_list, plain_type
 from pca_ops.data.keys import cast_exactly
 from pca_ops.data.selection import not_numeric
 from pca_ops.errors import DataError
@@ -22,11 +23,13 @@ LISTS = pa.list_(pa.float64())
 
 def number_column(values: Sequence[Any], name: str, where: str) -> pa.Array:
     """A feature or a weight. A driver's types can change from row to row, so every value counts."""
+    with suppress(TypeError):  # Several times as fast, and it takes neither text nor NULL.
+        return from_vector(np.frombuffer(array("d", values)))
     if {str, bytes} & set(map(type, values)):
         text = next(value for value in values if isinstance(value, str | bytes))
         raise not_numeric({name: f"it holds the text {text!r:.40}"}, where)
     try:
-        return pa.array(np.array(values, dtype=float))
+        return from_vector(np.array(values, dtype=float))
     except (TypeError, ValueError):
         raise not_numeric({name: f"it holds {type(next(filter(None, values))).__name__} values"}, where) from None
 
@@ -41,7 +44,13 @@ def list_column(values: Sequence[Any], name: str, where: str) -> pa.Array:
 
 def key_column(values: Sequence[Any], name: str, where: str, if_all_null: pa.DataType) -> pa.Array:
     """A key, in the type that its values have."""
-    kinds = set(map(type, values)) - {type(None)}
+    kinds = set(map(type, values))
+    with suppress(OverflowError):  # The common keys do without `pa.array`, which imports pandas.
+        if kinds == {int}:
+            return from_vector(np.array(values, np.int64))
+    if kinds == {str}:
+        return from_strings(values)
+    kinds.discard(type(None))
     if not kinds:
         return pa.nulls(len(values), if_all_null)
     try:
@@ -88,7 +97,7 @@ def python_values(column: pa.Array, field: pa.Field) -> list[Any]:
     if pa.types.is_time(kind):
         column = cast_exactly(column, field.with_type(pa.time64("us")))
     is_number = pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
-    values: list[Any] = column.to_numpy().tolist() if is_number and not column.null_count else column.to_pylist()
+    values: list[Any] = np.from_dlpack(column).tolist() if is_number and not column.null_count else column.to_pylist()
     if is_list(kind):
         return [None if value is None else json.dumps(value) for value in values]
     return as_texts(values) if field.type == pa.uuid() else values
