@@ -11,67 +11,23 @@ from tests.support import servers
 from tests.support.backends import Database
 from tests.support.browser import chromium, expect
 from tests.support.deployment import deployment
+from tests.support.live_dags import (
+    BAD_JOB_FILES,
+    FIRST,
+    GATED_ROWS,
+    MARKUP,
+    REFIT,
+    SECOND,
+    STOPPED,
+    STORAGE_SECRET,
+    TEST_DAGS,
+)
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
 from tests.support.pages import Page, format_1
 
 pytestmark = pytest.mark.xdist_group("live")
 
 DAYS = ["2026-02-01", "2026-02-02"]
-MARKUP = "<script>alert(1)</script>"
-STORAGE_SECRET = "hush-4f9a1c"
-TEST_DAGS = """
-from datetime import timedelta
-from airflow.sdk import DAG, PartitionedAssetTimetable, PartitionedAtRuntime, task
-from pca_ops import PCAOperator
-from pca_ops.airflow.assets import asset_of, model_alias
-
-class Subclass(PCAOperator):
-    pass
-
-with DAG("flaky", schedule=None):
-    Subclass.partial(
-        task_id="reduce", model={model!r}, n_components=2, features=["f_*", {markup!r}], retries=1,
-        retry_delay=timedelta(0), target={target!r},
-    ).expand(source=[{source!r}])
-
-with DAG("on_model", schedule=[model_alias("flaky", "reduce")]):
-    task(task_id="note")(lambda: None)()
-
-with DAG("by_partition", schedule=PartitionedAtRuntime()):
-    PCAOperator(task_id="reduce", partition={{"part": "{{{{ partition_key }}}}"}}, **{partitioned!r})
-
-with DAG("on_partition", schedule=PartitionedAssetTimetable(assets=asset_of({partitioned!r}["target"]))):
-    task(task_id="note")(lambda: None)()
-
-with DAG("handoff", schedule=None):
-    @task
-    def use(model, target):
-        import pca_ops
-
-        scores = pca_ops.read(target, columns=["customer_id", "pc_1"], filters=[("customer_id", "<", 100)])
-        return f"{{pca_ops.load_model(model).n_components}} components, {{len(scores)}} rows of {{scores.column_names}}"
-
-    reduce = PCAOperator(
-        task_id="reduce", source={{"conn_id": "warehouse", "table": "customer_features"}}, features=["spend_*"],
-        target={{"conn_id": "warehouse", "table": "ml.handoff"}}, model={{"conn_id": "warehouse", "name": "handoff"}},
-        keys=["customer_id"], n_components=3,
-    )
-    use(reduce.output["model"], reduce.output["target"])
-
-with DAG("gated", schedule=None, max_active_runs=1):
-    PCAOperator(
-        task_id="reduce", mode="{{{{ dag_run.conf.get('mode', 'auto') }}}}", partition={{"ds": "{{{{ ds }}}}"}},
-        source={folder!r} + "/days/{{{{ ds }}}}.parquet", target={folder!r} + "/gated", model={folder!r} + "/gate",
-        features=["f_*"], n_components=2, monitor={{"on_drift": "fail"}},
-    )
-"""
-JOB = "source: in.parquet\ntarget: out.parquet\nmodel: model\nfeatures: [f_*]\n"
-BAD_JOB_FILES = {
-    "jobs/bad.yaml": "dag: {schedule: often}",
-}
-# The rows of each run of the DAG "gated". The third refits, and the gate stops the last.
-GATED_ROWS = {"2026-03-01": 400, "2026-03-02": 200, "2026-03-03": 300, "2026-03-04": 100}
-FIRST, SECOND, REFIT, STOPPED = GATED_ROWS
 
 
 @pytest.fixture(scope="module")
@@ -102,8 +58,9 @@ def airflow(tmp_path_factory):
             for consumer in ("pca_consumer", "on_model", "on_partition"):
                 live.unpause(consumer)
             live.unpause("pca_warehouse")  # Its schedule starts today's run.
-            for dag_id in ("flaky", "pca_regions", "pca_spending", "pca_visits"):
+            for dag_id in ("flaky", "handoff", "pca_regions", "pca_spending", "pca_visits"):
                 live.trigger(dag_id)
+            live.unpause("own")
             live.trigger("by_partition", partition_key="eu")
             for day in GATED_ROWS:
                 conf = {"mode": "fit_transform"} if day == REFIT else {}
@@ -270,6 +227,33 @@ def test_the_tab_reads_nothing_but_a_valid_report(airflow):
         airflow.api("PATCH", entry, value=value)
         answer = airflow.admin.get(report_path(airflow, "pca_visits"))
         assert (answer.status_code, MARKUP in answer.text) == (status, False)
+
+
+def test_the_next_task_loads_the_model_and_reads_the_scores_through_a_stored_connection(airflow, page):
+    assert airflow.api("GET", "connections/warehouse")["conn_type"] == "postgres"
+    page.goto(f"/dags/handoff/runs/{quote(run_of(airflow, 'handoff'))}/tasks/use/xcom")
+    rows = airflow.warehouse.sql("select count(*) from customer_features where customer_id < 100")[0][0]
+    assert 0 < rows < 5000
+    expect(page.locator("body")).to_contain_text(f"3 components, {rows} rows of ['customer_id', 'pc_1']")
+
+
+@pytest.mark.parametrize(
+    ("dag_id", "causes"),
+    [("nightly", ["copy.yaml", "original.yaml"]), ("own", ["Did you mean"]), ("huge", ["max_active_runs"])],
+)
+def test_a_broken_job_files_dag_shows_the_cause_on_its_page(airflow, page, dag_id, causes):
+    servers.wait_until(lambda: airflow.api("GET", f"dags/{dag_id}"), 120)
+    page.goto(f"/dags/{dag_id}/details")
+    for text in ["broken", *causes]:
+        expect(page.locator("body")).to_contain_text(text, use_inner_text=True)
+
+
+def test_a_job_file_with_a_typo_keeps_its_schedule_and_fails_once_in_plain_sight(airflow, page):
+    (run,) = airflow.finished_runs("own", failures=1)
+    assert run["run_type"] == "scheduled"
+    assert [task["try_number"] for task in airflow.tasks("own", run["dag_run_id"])] == [1]
+    page.goto(f"/dags/own/runs/{quote(run['dag_run_id'])}/tasks/reduce")
+    expect(page.locator("body")).to_contain_text("Did you mean 'retries'", use_inner_text=True)
 
 
 def test_the_tab_shows_the_charts(airflow, page):
