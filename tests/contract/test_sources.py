@@ -86,9 +86,11 @@ def test_a_results_locations_are_sources_and_hold_no_secret(job, backend):
     result = pca_ops.run(**{**job, **locations})
     assert "secret" not in json.dumps(result.to_dict()).replace("test_a_results_locations_are_", "")
     assert "s3cr3t" not in json.dumps(result.to_dict())
+    assert "AccountKey" not in json.dumps(result.to_dict())
     credentials = locations["target"] if isinstance(locations["target"], dict) else {}
     credentials = {key: value for key, value in credentials.items() if key in ("url", "storage_options")}
     for name, column, rows in (("target", "pc_1", 200), ("variance", "singular_value", 2), ("loadings", "loading", 12)):
-        source = getattr(result, name) | credentials if credentials else getattr(result, name)
+        source = getattr(result, name)
+        source = ({"path": source} if isinstance(source, str) else source) | credentials
         again = pca_ops.run(source=source, model=job["model"] + name, mode="fit", features=column, n_components=1)
         assert again.rows_read == rows
