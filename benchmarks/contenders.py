@@ -107,7 +107,7 @@ def tuned(job: Job) -> Steps:
     yield
     sklearn.set_config(assume_finite=True)
     frame = pl.read_parquet(job["source"])
-    if job["missing"] == "drop":
+    if job.get("missing") == "drop":
         frame = frame.drop_nulls()
     texts = job.get("categorical", [])
     keys, categories, features = frame.select(job["keys"]), frame.select(texts), frame.drop(*job["keys"], *texts)
@@ -120,22 +120,22 @@ def tuned(job: Job) -> Steps:
             values = np.require(values, requirements="W")
             values[absent] = 0
             values[absent] = values.sum(axis=0, dtype=float) / (len(values) - absent.sum())
-        deviations = values.std(axis=0, ddof=1) if job["scale"] else None
+        deviations = values.std(axis=0, ddof=1) if job.get("scale") else None
         del lists
     else:
         if features.dtypes[0].is_integer():
             features = features.cast(pl.Float64)
-        if job["missing"] == "mean":
+        if job.get("missing") == "mean":
             features = features.fill_null(strategy="mean")
-        deviations = features.std().to_numpy()[0] if job["scale"] else None
+        deviations = features.std().to_numpy()[0] if job.get("scale") else None
         if texts:
             indicators = categories.to_dummies()
             features = features.hstack(indicators)
-            if job["scale"]:
+            if job.get("scale"):
                 deviations = np.concatenate([deviations, indicators.mean().to_numpy()[0] ** 0.5])
         values = features.to_numpy(writable=True)
     del features
-    if job["scale"]:
+    if job.get("scale"):
         values = np.require(values, requirements="W")
         values /= deviations
 

@@ -3,9 +3,11 @@
 import json
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +52,18 @@ def run_once(contender: str, job: dict[str, Any]) -> dict[str, Any]:
             found["scores"] = next(file.iter_batches(4000, columns=names)).to_pandas() if names else None
         os.remove(job["target"])
     return found
+
+
+def best_of(
+    contender: str, job: dict[str, Any], repeats: int, reset: Callable[[], object] = lambda: None
+) -> dict[str, Any]:
+    """The fastest run, with the highest peak of all. They are consecutive, since untouched memory can be slow."""
+    runs = []
+    for _ in range(repeats):
+        reset()
+        runs.append(run_once(contender, job))
+        shutil.rmtree(job["model"], ignore_errors=True)
+    return {**min(runs, key=lambda run: run["seconds"]), "peak_mb": max(run["peak_mb"] for run in runs)}
 
 
 def _children_cpu() -> float:

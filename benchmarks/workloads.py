@@ -14,6 +14,8 @@ import pyarrow.parquet as pq
 
 import pca_ops
 from benchmarks import data
+from benchmarks.drawn.compare import source_of
+from benchmarks.drawn.shapes import Shape
 from tests.support import servers
 from tests.support.backends import Database
 
@@ -54,6 +56,12 @@ def files(
         exact = (np.linalg.eigvalsh(values @ values.T)[: -count - 1 : -1] / (rows - 1)).tolist()
         del values
     yield Workload(job, (ours, *peers), keeps_model=options.get("mode") == "transform", exact=exact)
+
+
+def mixed(folder: Path, out: Path) -> Iterator[Workload]:
+    numbers = {"rows": 2_000_000, "width": 30, "dtype": "float64", "decay": 1.0}
+    shape = Shape(seed=1, n_components=10, levels=(20,) * 10, **numbers)
+    yield Workload(_job(out, str(source_of(shape, folder)), 10) | shape.options(), ("api", "tuned"))
 
 
 def window(folder: Path, out: Path) -> Iterator[Workload]:
@@ -144,9 +152,10 @@ WORKLOADS: dict[str, Callable[[Path, Path], Iterator[Workload]]] = {
     "rows-20m": partial(files, shape=(20_000_000, 32, 8), peers=()),
     "sparse-lists": partial(files, shape=(120_000, 1000, 8), written={"kind": "sparse lists"}, peers=()),
     "long-keys": partial(files, shape=(300_000, 8, 2), written={"kind": "long keys"}, peers=()),
-    "180-groups": partial(files, shape=(90_000, 200, 8), written={"group_rows": 500}, peers=()),
-    "1800-groups": partial(files, shape=(900_000, 200, 8), written={"group_rows": 500}, peers=()),
+    "180-groups": partial(files, shape=(36_000, 200, 8), written={"group_rows": 200}, peers=()),
+    "1800-groups": partial(files, shape=(360_000, 200, 8), written={"group_rows": 200}, peers=()),
     "postgres-5m": partial(database, kind="postgres", shape=(5_000_000, 64, 8), peers=()),
+    "mixed": mixed,
     "window": window,
     "kernel-20k": partial(files, shape=(20_000, 20, 10), peers=("kernel_pca",), kernel=_kernel(2000)),
     "kernel-20k-1000": partial(files, shape=(20_000, 20, 10), peers=("kernel_pca",), kernel=_kernel(1000)),

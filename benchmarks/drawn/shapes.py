@@ -27,17 +27,17 @@ class Shape:
     rows: int
     width: int
     dtype: str
-    is_list: bool
-    unit_length: bool  # as embeddings are
     decay: float  # The j-th variance is 1 / j**decay.
     n_components: int | float
-    writer: str
-    codec: str
-    group_rows: int | None  # None for the writer's default
-    files: int
-    keys: tuple[str, ...]
-    missing: str
-    scale: bool
+    is_list: bool = False
+    unit_length: bool = False  # as embeddings are
+    writer: str = "pyarrow"
+    codec: str = "snappy"
+    group_rows: int | None = None  # None for the writer's default
+    files: int = 1
+    keys: tuple[str, ...] = ("id",)
+    missing: str = "error"
+    scale: bool = False
     levels: tuple[int, ...] = ()  # for each text column that stands beside the numbers
 
     def __str__(self) -> str:

@@ -22,7 +22,9 @@ def to_categories(column: pa.Array) -> Categories:
     if isinstance(column, pa.DictionaryArray) and len(column.dictionary) > len(column):
         column = column.dictionary_decode()  # It has the dictionary of a whole row group, or of a whole table.
     if isinstance(column, pa.DictionaryArray):
-        indices, values = column.indices.cast(pa.int32()), column.dictionary
+        indices, values = column.indices, column.dictionary
+        if indices.type != pa.int32():  # Even a cast that does nothing imports pyarrow.compute.
+            indices = indices.cast(pa.int32())
     else:
         encoded = (column.storage if column.type == pa.uuid() else column).dictionary_encode()
         indices, values = encoded.indices, encoded.dictionary.cast(column.type)

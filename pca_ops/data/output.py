@@ -186,7 +186,7 @@ def loading_rows(version: Version) -> pa.RecordBatch:
         {
             VERSION_COLUMN: repeated(version.number, count * width),
             "component": from_vector(np.repeat(np.arange(1, count + 1), width)),
-            "feature": from_strings(model.axis_names).take(from_vector(np.tile(np.arange(width), count))),
+            "feature": pa.concat_arrays([from_strings(model.axis_names)] * count),  # `take` has a slow import.
             "loading": from_vector(model.components.ravel()),
         }
     )
