@@ -14,9 +14,10 @@ from pca_ops.fitting import routes
 from pca_ops.fitting.kernel import fit_kernel, kernel_memory
 from pca_ops.fitting.preparation import count_levels, prepare_step
 from pca_ops.fitting.routes import Decomposition, Problem, Wanted
+from pca_ops.linalg.rounding import ROUNDOFF, ROUNDOFF_32
 from pca_ops.linalg.rows import Array, Dense, Derived, Rows, count_by_reading, fold_some, require_memory
 from pca_ops.linalg.sample import Sample
-from pca_ops.linalg.solvers import ROUNDOFF, ROUNDOFF_32, Spectrum, signs
+from pca_ops.linalg.solvers import Spectrum, signs
 from pca_ops.linalg.summary import Moments, Summary
 from pca_ops.model.encode import Encode
 from pca_ops.model.features import FeatureSchema

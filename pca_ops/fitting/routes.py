@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from pca_ops.errors import DataError, OptionError, listed
-from pca_ops.linalg import krylov
+from pca_ops.linalg import iteration
+from pca_ops.linalg.gaps import Split
+from pca_ops.linalg.krylov import block_size
 from pca_ops.linalg.mixed import summarize_block
 from pca_ops.linalg.rank import count_above_noise
-from pca_ops.linalg.rows import Dense, Derived, Rows, count_by_reading, fold_some, require_memory
+from pca_ops.linalg.rounding import Rounding
+from pca_ops.linalg.rows import Block, Dense, Derived, Rows, count_by_reading, fold_some, require_memory
 from pca_ops.linalg.sample import Sample
 from pca_ops.linalg.solvers import Spectrum, solve
 from pca_ops.linalg.summary import Form, Moments, Summary
 from pca_ops.model.steps import Fill, Scale
-from pca_ops.spec.job import FitOptions
+from pca_ops.spec.job import FitOptions, Job
 
 EXACT_UP_TO = 4096  # features
+_WIDE_TOLERANCE = 1e-4  # of the variances, beyond that
+_SCATTER_OPERATIONS = 1.3  # for each value and feature, counting the merges
+_USUAL_PASSES = 8  # of an iteration that reaches the exact routes' tolerance
 _DUAL_UP_TO = 1000  # rows, where an iteration is allowed instead
 _WELL_CONDITIONED = 1e-4  # A scatter whose correlations have no smaller eigenvalue is accurate in every direction.
 _FORMS_OF_SOLVER: dict[str, list[Form]] = {"svd": ["factor"], "covariance": ["scatter"], "randomized": []}
@@ -46,6 +52,11 @@ class Problem:
     def tolerance(self) -> float:
         return 1e-5 if self.float32 else 1e-9
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the rows are on this machine. On a cluster a pass costs far more, and no row may leave it."""
+        return not isinstance(self.options, Job) or self.options.engine.type == "local"
+
 
 @dataclass(frozen=True)
 class Decomposition:
@@ -61,20 +72,29 @@ Scaling = Callable[[Moments], Scale]  # also refuses rows that cannot be fitted
 
 def decompose(rows: Rows, problem: Problem, scaling: Scaling, wanted: Wanted) -> Decomposition:
     """Try each route in turn, until one's error is within the tolerance."""
-    rows = filled(rows, problem)
     forms = forms_to_try(rows, problem, wanted)
     if not forms:
-        return _iterate(Dense(rows), problem, scaling, wanted)
+        _require_iteration_memory(rows, problem, wanted)
+    if not forms or _iteration_pays(rows, problem, wanted):
+        rows, moments = _filled_with_moments(rows, problem)
+        if found := _iterate(Dense(rows), moments, problem, scaling(moments), wanted):
+            return found
+        problem = replace(problem, fills_with_mean=False)
     for form in forms:
-        found = decompose_summary(_summarize(rows, problem, form), problem, scaling, wanted)
-        if found.spectrum.within(problem.tolerance):
-            break
-    return found
+        rows, summary = _filled_with_summary(rows, problem, form)
+        problem = replace(problem, fills_with_mean=False)
+        found = decompose_summary(summary, problem, scaling, wanted)
+        if form == "scatter32" and not found.spectrum.within(problem.tolerance):
+            found = _refined(rows, summary, problem, found)
+        if found.spectrum.within(problem.tolerance) or form == forms[-1]:
+            return found
+        del summary
+    raise DataError("The iteration did not settle. Ask for fewer components, or solver='svd'.")
 
 
 def decompose_summary(summary: Summary, problem: Problem, scaling: Scaling, wanted: Wanted) -> Decomposition:
     """The same, for rows that have been summarised already."""
-    moments = Moments(summary.rows, np.array([summary.weight]), summary.mean, summary.squares)
+    moments = summary.moments
     scale = scaling(moments)
     decomposed = summary if problem.options.center else summary.about_zero()
     count = max(1, count_above_noise(decomposed)) if wanted == "auto" else _count(problem, wanted, summary.rows)
@@ -103,10 +123,7 @@ def filled(rows: Rows, problem: Problem) -> Rows:
     """The rows with each gap filled by its feature's mean, which takes a pass to find."""
     if not problem.fills_with_mean:
         return rows
-    moments = fold_some(rows, Moments.of, Moments.merge)
-    if empty := [problem.names[index] for index in np.flatnonzero(moments.weight == 0)]:
-        raise DataError(f"No value to take a mean of in {listed(empty)}. Leave such columns out with 'exclude'.")
-    return Derived(rows, Fill(moments.mean).apply)
+    return _filled_by(fold_some(rows, Moments.of, Moments.merge), rows, problem)
 
 
 def forms_to_try(rows: Rows, problem: Problem, wanted: Wanted) -> list[Form]:
@@ -144,7 +161,57 @@ def _count(problem: Problem, wanted: Wanted, rows: int) -> int | float:
 
 
 def _summarize(rows: Rows, problem: Problem, form: Form) -> Summary:
-    return fold_some(rows, partial(summarize_block, form=form), Summary.merge, _footprint(rows, problem, form))
+    return fold_some(rows, partial(summarize_block, form=form), Summary.absorb, _footprint(rows, problem, form))
+
+
+def _filled_by(present: Moments, rows: Rows, problem: Problem) -> Rows:
+    if empty := [problem.names[index] for index in np.flatnonzero(present.weight == 0)]:
+        raise DataError(f"No value to take a mean of in {listed(empty)}. Leave such columns out with 'exclude'.")
+    return Derived(rows, Fill(present.mean).apply)
+
+
+def _filled_with_summary(rows: Rows, problem: Problem, form: Form) -> tuple[Rows, Summary]:
+    """The rows with their gaps filled, and their summary."""
+    if not problem.fills_with_mean or problem.category_columns or not problem.is_local:
+        rows = filled(rows, problem)
+        return rows, _summarize(rows, problem, form)
+    footprint, allowance = _footprint(rows, problem, form), problem.options.memory // 16
+    split = fold_some(rows, partial(Split.of, form=form, allowance=allowance), Split.merge, footprint)
+    return _filled_by(split.moments, rows, problem), split.finish(rows, form, footprint)
+
+
+def _filled_with_moments(rows: Rows, problem: Problem) -> tuple[Rows, Moments]:
+    """The rows with their gaps filled, and their moments. A gap at the mean adds weight, and nothing else."""
+
+    def weighed(block: Block) -> tuple[Moments, float]:
+        return Moments.of(block), float(len(block.values) if block.weights is None else block.weights.sum())
+
+    present, weight = fold_some(Dense(rows), weighed, lambda one, other: (one[0].merge(other[0]), one[1] + other[1]))
+    if problem.fills_with_mean:
+        rows = _filled_by(present, rows, problem)
+    return rows, replace(present, weight=np.full(problem.width, weight))
+
+
+def _refined(rows: Rows, summary: Summary, problem: Problem, rough: Decomposition) -> Decomposition:
+    """A float32 fit, summed again in float64 within its leading axes. It is left as it is where that cannot mend it."""
+    count, mean, scale = len(rough.spectrum.squares), rough.scale.mean, rough.scale.scale
+    size = block_size(count, problem.width)
+    if 3 * size > problem.width:  # The whole scatter costs no more.
+        return rough
+    summary = summary if problem.options.center else summary.about_zero()
+    wider = solve(summary, scale, size, problem.tolerance)
+    tilt = Rounding(summary, scale, wider.squares, wider.axes, wider.next_squares).errors_once_refined()[:count]
+    if not replace(rough.spectrum, errors=tilt).within(problem.tolerance):
+        return rough
+    axes = wider.axes / scale
+
+    def scores_of(block: Block) -> Block:
+        parts = [axes @ np.subtract(part.values, mean).T for part in block.slices(2 * problem.width)]
+        return replace(block, values=np.hstack(parts).T)
+
+    scores = fold_some(Derived(rows, scores_of), partial(Summary.of, form="scatter"), Summary.absorb)
+    within = solve(scores if problem.options.center else scores.about_zero(), np.ones(size), count, problem.tolerance)
+    return replace(rough, spectrum=replace(within, axes=within.axes @ wider.axes, errors=within.errors + tilt))
 
 
 def _needs(rows: Rows, problem: Problem, form: Form) -> int:
@@ -163,13 +230,33 @@ def _footprint(rows: Rows, problem: Problem, form: Form) -> int:
     return needed // 3
 
 
-def _iterate(rows: Rows, problem: Problem, scaling: Scaling, wanted: Wanted) -> Decomposition:
-    memory, most_rows = problem.options.memory, count_by_reading(rows) if wanted == "all" else 0
-    needed = krylov.needed_memory(problem.width, int(_count(problem, wanted, most_rows)))
-    require_memory(needed, memory, f"A fit of {problem.width:,} features", "ask for fewer components")
-    moments = fold_some(rows, Moments.of, Moments.merge)
-    scale = scaling(moments)
-    diagonal = moments.squares_about(scale.mean) / scale.scale**2
-    count = _count(problem, wanted, moments.rows)
-    spectrum = krylov.solve_iteratively(rows, scale.mean, scale.scale, diagonal, count, problem.float32, memory)
+def _iteration_pays(rows: Rows, problem: Problem, wanted: Wanted) -> bool:
+    """Whether an iteration is likely to cost less than the scatter."""
+    width = problem.width
+    if problem.options.solver != "auto" or not isinstance(wanted, int) or width > EXACT_UP_TO:
+        return False
+    if problem.category_columns or not problem.is_local:
+        return False
+    fits = iteration.needed_memory(width, wanted) <= problem.options.memory
+    cheaper = _USUAL_PASSES * iteration.pass_operations(wanted, width) <= _SCATTER_OPERATIONS * width
+    return fits and cheaper and 3 * count_by_reading(rows) >= width
+
+
+def _iterate(rows: Rows, moments: Moments, problem: Problem, scale: Scale, wanted: Wanted) -> Decomposition | None:
+    """None if it does not settle. In the scatter's place it must be as accurate, and may cost no more."""
+    width, count = problem.width, _count(problem, wanted, moments.rows)
+    stands_in = problem.options.solver == "auto" and width <= EXACT_UP_TO
+    unsettled, rounding, operations = 0.7 * _WIDE_TOLERANCE, 0.3 * _WIDE_TOLERANCE, np.inf
+    if stands_in:
+        unsettled, rounding, operations = problem.tolerance / 5, problem.tolerance, _SCATTER_OPERATIONS * width
+    goal = iteration.Goal(count, unsettled, rounding if problem.float32 else 0, problem.options.memory, operations)
+    spectrum = iteration.solve_iteratively(rows, moments, scale.mean, scale.scale, goal)
+    if not spectrum or (stands_in and not spectrum.within(problem.tolerance)):
+        return None
     return Decomposition(moments, scale, spectrum)
+
+
+def _require_iteration_memory(rows: Rows, problem: Problem, wanted: Wanted) -> None:
+    most_rows = count_by_reading(rows) if wanted == "all" else 0
+    needed = iteration.needed_memory(problem.width, int(_count(problem, wanted, most_rows)))
+    require_memory(needed, problem.options.memory, f"A fit of {problem.width:,} features", "ask for fewer components")

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pca_ops.linalg.krylov import Search, block_size, first_count, kept_count
+from pca_ops.linalg.rounding import ROUNDOFF, Rounding
 from pca_ops.linalg.rows import Array
 from pca_ops.linalg.summary import Summary
 
-ROUNDOFF = 2.0**-53
-ROUNDOFF_32 = 2.0**-24
 NEXT_COMPONENTS = 8
 _PARTIAL_EIGEN_FROM = 1200  # Below this width, importing SciPy takes longer than computing every vector.
+_SEARCH_FROM = 400  # features
+_USUAL_STEPS = 12  # of a search in a matrix. One with `size` directions in all costs about what LAPACK does.
 
 
 @dataclass(frozen=True)
@@ -30,23 +32,16 @@ class Spectrum:
         return bool((self.errors <= 2 * tolerance * self.squares).all())
 
 
-def kept_count(squares: Array, wanted: int | float, total: float) -> int:
-    """A count as it is, or the fewest squares that reach a fraction of the total."""
-    if isinstance(wanted, int):
-        return wanted
-    return min(len(squares), int(np.searchsorted(np.cumsum(squares), wanted * total * (1 - 1e-12))) + 1)
-
-
 def solve(summary: Summary, scale: Array, wanted: int | float, tolerance: float) -> Spectrum:
     """Decompose the scaled summary by the fastest route that its form allows and the tolerance accepts."""
     if summary.form == "factor":
         return _solve_factor(summary.matrix / scale, wanted, tolerance)
 
-    diagonal = summary.squares / scale**2
     scatter = summary.matrix / scale
     scatter /= scale[:, None]
-    squares, axes, next_squares = top_eigen(scatter, wanted)
-    inherited = _scatter_errors(summary, diagonal, squares, axes)
+    squares, axes, next_squares = top_eigen(scatter, wanted, tolerance)
+    del scatter
+    inherited = Rounding(summary, scale, squares, axes, next_squares).errors()
     spectrum = Spectrum(squares, axes, inherited + _eigen_error(squares, len(scale)), "covariance", next_squares)
     if spectrum.within(tolerance) or (inherited > 2 * tolerance * squares).any():
         return spectrum
@@ -54,13 +49,38 @@ def solve(summary: Summary, scale: Array, wanted: int | float, tolerance: float)
     # The scatter is accurate enough, but features of very different sizes defeat the eigensolver.
     factored, correlations = summary.factored()
     exact = _solve_factor(factored.matrix / scale, wanted, tolerance)
-    errors = _scatter_errors(summary, diagonal, exact.squares, exact.axes)
-    errors += _eigen_error(correlations[::-1], len(scale)) * (exact.axes**2 @ diagonal)
+    errors = Rounding(summary, scale, exact.squares, exact.axes, exact.next_squares).errors()
+    errors += _eigen_error(correlations[::-1], len(scale)) * (exact.axes**2 @ (summary.squares / scale**2))
     return Spectrum(exact.squares, exact.axes, errors, "covariance", exact.next_squares)
 
 
-def top_eigen(symmetric: Array, wanted: int | float) -> tuple[Array, Array, Array]:
+def top_eigen(symmetric: Array, wanted: int | float, tolerance: float = 1e-9) -> tuple[Array, Array, Array]:
     """The largest eigenvalues, descending, their vectors as rows, and the next few values. May overwrite its input."""
+    return _searched_eigen(symmetric, wanted, tolerance) or _lapack_eigen(symmetric, wanted)
+
+
+def _searched_eigen(symmetric: Array, wanted: int | float, tolerance: float) -> tuple[Array, Array, Array] | None:
+    """By a search, which is faster for a few of many. None where it has not settled at the cost of LAPACK's answer."""
+    size, total = len(symmetric), float(symmetric.trace())
+    if size < max(_SEARCH_FROM, _USUAL_STEPS * block_size(first_count(wanted, size), size)) or total <= 0:
+        return None
+
+    def excess(values: Array, residuals: Array) -> Array:
+        return np.asarray(residuals / (tolerance / 10 * values + _eigen_error(values, size)))
+
+    search = Search(size, wanted, symmetric.nbytes, excess)
+    spent = 0
+    while not search.settled:
+        if max(spent, _USUAL_STEPS * search.size) > size:
+            return None
+        directions = search.next_directions()
+        search.advance(directions @ symmetric / total)
+        spent += len(directions)
+    values = search.values * total
+    return values[: search.count], search.kept_axes(), values[search.count :][:NEXT_COMPONENTS]
+
+
+def _lapack_eigen(symmetric: Array, wanted: int | float) -> tuple[Array, Array, Array]:
     size, total = len(symmetric), float(symmetric.trace())
     if size < _PARTIAL_EIGEN_FROM:
         values, vectors = np.linalg.eigh(symmetric)
@@ -110,15 +130,3 @@ def _solve_factor(factor: Array, wanted: int | float, tolerance: float) -> Spect
 
 def _eigen_error(descending: Array, width: int) -> float:
     return float(ROUNDOFF * (8 + np.sqrt(width)) * descending[0])
-
-
-def _scatter_errors(summary: Summary, diagonal: Array, squares: Array, axes: Array) -> Array:
-    """What rounding in the scatter's sums does to each eigenvalue.
-
-    Entry (i, j) is off by some roundoffs of √(Sᵢᵢ Sⱼⱼ). An axis therefore inherits error from the features that it
-    loads on, however much they cancel along it. The first term allows for sums of repeated values, whose
-    errors lean one way; the second for independent errors, which gather over the matrix.
-    """
-    roundoff = ROUNDOFF_32 if summary.form == "scatter32" else 4 * ROUNDOFF
-    uncancelled = axes**2 @ diagonal
-    return np.asarray(roundoff * (64 * (squares + uncancelled) + 4 * np.sqrt(len(diagonal)) * uncancelled))

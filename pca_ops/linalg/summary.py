@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from pca_ops.linalg.rows import Array, Block, gaps_in
 Form = Literal["scatter32", "scatter", "factor"]
 _ORIGIN_SAMPLE = 128
 _CACHED_VALUES = 2**17
+_PROBES = 32
 _SAFE_SQUARES = {np.dtype("float32"): (1e-25, 1e35), np.dtype("float64"): (1e-280, 1e290)}
 
 
@@ -30,9 +32,19 @@ class Summary:
     offset: Array
     matrix: Array  # the scatter (features, features), or a factor F with FᵀF = scatter (any rows, features)
     form: Form
+    probe: Summary | None = None  # with float32 products: a few features' summary in float64, which shows their error
 
     @classmethod
     def of(cls, block: Block, form: Form) -> Self:
+        """Of one block, which has no gaps."""
+        summary = cls._near_the_mean(block, form)
+        if form != "scatter32":
+            return summary
+        probed = block.values[:, probed_features(block.values.shape[1])]
+        return replace(summary, probe=cls._near_the_mean(replace(block, values=probed), "scatter"))
+
+    @classmethod
+    def _near_the_mean(cls, block: Block, form: Form) -> Self:
         values = block.values
         dtype = values.dtype if form == "scatter32" else np.dtype("float64")
         with np.errstate(over="ignore", invalid="ignore"):
@@ -52,7 +64,7 @@ class Summary:
         if (squares < high).all() and (tiny == tiny[0]).all():
             return summary
         if dtype == np.float32:
-            return replace(cls.of(block, "scatter"), form=form)
+            return replace(cls._near_the_mean(block, "scatter"), form=form)
         raise DataError("A feature varies by over 1e140 or under 1e-140, so its variance has no float64. Rescale it.")
 
     @classmethod
@@ -70,7 +82,7 @@ class Summary:
         else:
             shift = offset * weight**0.5
             matrix = centred.T @ centred
-            matrix -= np.outer(shift, shift)
+            _add_outer(matrix, -shift, shift)
         return cls(len(centred), weight, origin.astype(float), offset.astype(float), matrix, form)
 
     @property
@@ -84,8 +96,17 @@ class Summary:
             return np.asarray(np.einsum("ij,ij->j", self.matrix, self.matrix))
         return self.matrix.diagonal().astype(float)
 
+    @property
+    def moments(self) -> Moments:
+        """What it tells of each feature alone."""
+        return Moments(self.rows, np.full(len(self.origin), self.weight), self.mean, self.squares)
+
     def merge(self, other: Summary) -> Summary:
         """The summary of both sets of rows (Chan, Golub and LeVeque)."""
+        return replace(self, matrix=self.matrix.astype(float)).absorb(other)
+
+    def absorb(self, other: Summary) -> Summary:
+        """As `merge`, in this summary's own memory, so that it must not be used again."""
         weight = self.weight + other.weight
         shift = (other.origin - self.origin) + (other.offset - self.offset)
         between = shift * np.sqrt(self.weight * other.weight / weight)
@@ -96,16 +117,18 @@ class Summary:
         if self.form == "factor":
             matrix = _shortened(np.vstack([self.matrix, other.matrix, between]))
         else:
-            matrix = np.outer(between, between)
-            matrix += self.matrix
+            matrix = np.require(self.matrix, float, "W")
             matrix += other.matrix
-        return Summary(self.rows + other.rows, weight, origin, offset, matrix, self.form)
+            _add_outer(matrix, between, between)
+        probe = self.probe.merge(other.probe) if self.probe and other.probe else None
+        return Summary(self.rows + other.rows, weight, origin, offset, matrix, self.form, probe)
 
     def about_zero(self) -> Summary:
         """The same rows, decomposed without centring."""
         shift = self.mean * np.sqrt(self.weight)
         matrix = np.vstack([self.matrix, shift]) if self.form == "factor" else self.matrix + np.outer(shift, shift)
-        return replace(self, origin=np.zeros_like(shift), offset=np.zeros_like(shift), matrix=matrix)
+        probe = self.probe.about_zero() if self.probe else None
+        return replace(self, origin=np.zeros_like(shift), offset=np.zeros_like(shift), matrix=matrix, probe=probe)
 
     def regrouped(self, destinations: Array, width: int) -> Summary:
         """A summary in factor form, with each feature added to the one that `destinations` gives, or left out for -1.
@@ -129,7 +152,7 @@ class Summary:
         eigenvalues, vectors = np.linalg.eigh(self.matrix[np.ix_(varying, varying)] / np.outer(kept, kept))
         factor = np.zeros(self.matrix.shape)
         factor[: len(varying), varying] = (vectors * np.sqrt(eigenvalues.clip(0))).T * kept
-        return replace(self, matrix=factor, form="factor"), eigenvalues
+        return replace(self, matrix=factor, form="factor", probe=None), eigenvalues
 
 
 @dataclass(frozen=True)
@@ -161,12 +184,27 @@ class Moments:
         return Moments(self.rows + other.rows, weight, self.mean + shift * share, squares)
 
 
+@cache
+def probed_features(width: int) -> Array:
+    """One from each of some equal stretches, at uneven places, so that no repeating layout hides a kind of feature."""
+    count = min(width, _PROBES)
+    edges = np.arange(count + 1) * width // count
+    return np.asarray(edges[:-1] + (np.arange(count) ** 2 * 0.618034 % 1 * np.diff(edges)).astype(int))
+
+
+def _add_outer(matrix: Array, left: Array, right: Array) -> None:
+    """Add their outer product in place, a few rows at a time, to need no second matrix."""
+    step = max(1, _CACHED_VALUES // 4 // max(len(right), 1))
+    for start in range(0, len(left), step):
+        matrix[start : start + step] += left[start : start + step, None] * right
+
+
 def _moments(values: Array, weights: Array, has_gaps: bool) -> Array:
     """The weight, mean and sum of squares of a few columns."""
     origin = values[weights.argmax()].astype(float)
     for column in np.flatnonzero(np.isnan(origin)):
         origin[column] = np.nan_to_num(np.fmax.reduce(values[:, column]))
-    centred = np.subtract(values, origin, order="F")
+    centred = np.subtract(values, origin)
     weight = np.full(len(origin), weights.sum())
     if has_gaps:
         rows, columns = gaps_in(centred)

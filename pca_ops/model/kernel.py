@@ -10,8 +10,8 @@ from typing import ClassVar
 import numpy as np
 
 from pca_ops.errors import OptionError
+from pca_ops.linalg.rounding import ROUNDOFF
 from pca_ops.linalg.rows import Array, Block
-from pca_ops.linalg.solvers import ROUNDOFF
 
 
 @dataclass(frozen=True, eq=False)

@@ -125,7 +125,11 @@ def test_auto_iterates_on_wide_data_and_repeats_itself():
 
 @pytest.mark.parametrize(
     ("shape", "options"),
-    [((1200, 3000), {}), ((10, 9000), {"solver": "covariance"}), ((1200, 9000), {"n_components": 500})],
+    [
+        ((1200, 3000), {"n_components": 300}),
+        ((10, 9000), {"solver": "covariance"}),
+        ((1200, 9000), {"n_components": 500}),
+    ],
 )
 def test_a_fit_beyond_the_budget_says_what_it_needs(shape, options):
     with pytest.raises(pca_ops.OptionError, match=r"needs [\d,]+ MB, more than the budget of 64 MB"):
