@@ -8,6 +8,7 @@ import shutil
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -66,9 +67,14 @@ class Budget:
 def usable_cpus() -> int:
     """The CPUs that this process may use, within its container's quota."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cpus, _cpu_quota() or cpus)
+
+
+@cache
+def _cpu_quota() -> int | None:
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):
             quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())
             if quota > 0:
-                return min(cpus, math.ceil(quota / period))
-    return cpus
+                return math.ceil(quota / period)
+    return None

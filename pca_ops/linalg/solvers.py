@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pca_ops.linalg.krylov import Search, block_size, first_count, kept_count
+from pca_ops.linalg.krylov import Search, kept_count
 from pca_ops.linalg.rounding import ROUNDOFF, Rounding
 from pca_ops.linalg.rows import Array
 from pca_ops.linalg.summary import Summary
@@ -14,7 +14,8 @@ from pca_ops.linalg.summary import Summary
 NEXT_COMPONENTS = 8
 _PARTIAL_EIGEN_FROM = 1200  # Below this width, importing SciPy takes longer than computing every vector.
 _SEARCH_FROM = 400  # features
-_USUAL_STEPS = 12  # of a search in a matrix. One with `size` directions in all costs about what LAPACK does.
+_USUAL_STEPS = 12  # of a search in a matrix
+_LAPACK_DIRECTIONS = 0.6  # A search that takes this many directions a feature costs what LAPACK does.
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,8 @@ def top_eigen(symmetric: Array, wanted: int | float, tolerance: float = 1e-9) ->
 def _searched_eigen(symmetric: Array, wanted: int | float, tolerance: float) -> tuple[Array, Array, Array] | None:
     """By a search, which is faster for a few of many. None where it has not settled at the cost of LAPACK's answer."""
     size, total = len(symmetric), float(symmetric.trace())
-    if size < max(_SEARCH_FROM, _USUAL_STEPS * block_size(first_count(wanted, size), size)) or total <= 0:
+    affordable = _LAPACK_DIRECTIONS * size
+    if size < _SEARCH_FROM or total <= 0:
         return None
 
     def excess(values: Array, residuals: Array) -> Array:
@@ -71,7 +73,7 @@ def _searched_eigen(symmetric: Array, wanted: int | float, tolerance: float) -> 
     search = Search(size, wanted, symmetric.nbytes, excess)
     spent = 0
     while not search.settled:
-        if max(spent, _USUAL_STEPS * search.size) > size:
+        if max(spent, _USUAL_STEPS * search.size) > affordable:
             return None
         directions = search.next_directions()
         search.advance(directions @ symmetric / total)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
+from functools import cache
 from numbers import Integral
 from typing import Annotated, Any, Literal
 
@@ -92,9 +93,14 @@ def plain_value(value: Any) -> Any:
     return value.to_pydatetime() if hasattr(value, "to_pydatetime") else value
 
 
+@cache
+def _sizes() -> TypeAdapter[ByteSize]:
+    return TypeAdapter(ByteSize)
+
+
 def _memory(value: Any) -> int:
     with suppress(ValidationError):
-        size = int(TypeAdapter(ByteSize).validate_python(value)) if "," not in str(value) else 0
+        size = int(_sizes().validate_python(value)) if "," not in str(value) else 0
         if size >= _SMALLEST_MEMORY:
             return size
     raise ValueError(f"should be a size of at least 16MB, such as '512MB' or '2GB', not {value!r}")
