@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 PublicLocation = str | dict[str, Any]
-_OMITTED_WHEN_ABSENT = {"partition", "alignment", "drift", "window"}
+_OMITTED_WHEN_ABSENT = {"partition", "alignment", "drift", "window", "groups"}
 
 
 @dataclass
@@ -38,6 +38,7 @@ class Result:
     alignment: dict[str, Any] | None = None
     drift: dict[str, Any] | None = None
     window: dict[str, Any] | None = None
+    groups: dict[str, Any] | None = None
     values_filled: dict[str, int] = field(default_factory=dict)
     unseen_levels: dict[str, int] = field(default_factory=dict)
 
@@ -59,7 +60,19 @@ class Result:
                 f"{self.n_features:,} features to {self.n_components:,} components.",
                 variance_table(self.explained_variance, self.explained_variance_ratio),
             ]
+        if self.groups:
+            lines.append(describe_groups(self.groups))
         return "\n".join(lines)
+
+
+def describe_groups(groups: dict[str, Any]) -> str:
+    """A line on a result's `groups`, to follow the pooled model's variances."""
+    line = f"That is the pooled model. {groups['with_model']:,} groups have their own"
+    if not groups["explained"]:
+        return f"{line}."
+    return line + ", which explain from {min:.1%} to {max:.1%}, and {median:.1%} at the median.".format(
+        **groups["explained"]
+    )
 
 
 def variance_table(variances: list[float], ratios: list[float], most: int = 12) -> str:

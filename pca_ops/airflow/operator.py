@@ -40,6 +40,7 @@ OPTIONS = (
     "n_components",
     "categorical",
     "prepare",
+    "group_by",
     "center",
     "center_output",
     "scale",
@@ -91,6 +92,7 @@ class PCAOperator(BaseOperator):
     :param n_components: A count, the share of variance to explain, auto or all.
     :param categorical: Names or globs of columns to read as categories.
     :param prepare: A rule for each name or glob: missing, clip, transform, from, max_levels.
+    :param group_by: Fit a model for each group: columns, min_rows, otherwise.
     :param center: Subtract the mean before the fit. Default: true.
     :param center_output: Subtract the mean before projecting. Default: true.
     :param scale: Standardise the features; keep reuses the previous version's scale. Default: false.
@@ -134,6 +136,7 @@ class PCAOperator(BaseOperator):
         n_components: float | Late = None,
         categorical: Sequence[Any] | Late = None,
         prepare: Mapping[str, Any] | Late = None,
+        group_by: mappings.GroupByMapping | Sequence[Any] | Late = None,
         center: bool | Late = None,
         center_output: bool | Late = None,
         scale: bool | Literal["keep"] | Late = None,

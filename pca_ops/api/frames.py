@@ -63,23 +63,26 @@ class Frame:
         return np.asarray(part.to_numpy(_float_type(kinds)))
 
     def columns(self) -> Columns:
+        return Columns(self.schema(), _WHERE)
+
+    def schema(self) -> pa.Schema:
         if self._matrix is not None:
             kinds = [pa.from_numpy_dtype(self._matrix.dtype)] * len(self.names)
         elif self._library == "pandas":
             kinds = [_pandas_type(self._data, index, kind) for index, kind in enumerate(self._data.dtypes)]
         else:
             kinds = self._data.schema.types
-        return Columns(pa.schema(list(zip(self.names, kinds, strict=True))), _WHERE)
+        return pa.schema(list(zip(self.names, kinds, strict=True)))
 
     def rows(self, selection: Selection, budget: Budget, values: Array | None = None) -> FrameRows:
         """`values` are the features' `numbers`, where the caller has them already."""
-        if values is None and not selection.list_columns and not selection.features.categories:
+        if values is None and not selection.list_columns and not selection.carried:
             values = self.numbers(selection.feature_columns)
         if values is not None:
             weights = self.numbers([selection.weight]) if selection.weight else None
             if weights is not None or not selection.weight:
                 return FrameRows(self.length, selection, budget, partial(_matrix_block, values, weights, selection))
-        table = self._table(selection.columns)
+        table = self.table(selection.columns)
         for batch in table.to_batches():
             if not selection.features.is_sized:
                 selection = sized_by(batch, selection)
@@ -110,7 +113,8 @@ class Frame:
         position = {name: index for index, name in enumerate(self.names)}
         return self._data.iloc[:, [position[name] for name in names]]
 
-    def _table(self, names: list[str]) -> pa.Table:
+    def table(self, names: list[str]) -> pa.Table:
+        """These columns, in Arrow."""
         if self._matrix is not None:
             return pa.table({name: self._matrix[:, self.names.index(name)] for name in names})
         if self._library != "pandas":

@@ -8,16 +8,21 @@ import numpy as np
 
 from pca_ops.api.connections import connections_for
 from pca_ops.api.frames import Frame
+from pca_ops.api.groups import model_of
 from pca_ops.api.model import Model
 from pca_ops.control import Control
 from pca_ops.data.budget import Budget
+from pca_ops.data.groups import grouping_of
 from pca_ops.engines.threads import limited_to
 from pca_ops.errors import DataError, OptionError
 from pca_ops.fitting.findings import log_findings
 from pca_ops.fitting.fitter import Fitter
+from pca_ops.fitting.groups.rows import RowGroups
 from pca_ops.linalg.lowrank import truncated_svd
 from pca_ops.linalg.rows import Array
+from pca_ops.model.projection import Projection
 from pca_ops.model.version import Fit
+from pca_ops.pipeline.groups import fit_groups
 from pca_ops.pipeline.run import run_job
 from pca_ops.result import Result
 from pca_ops.spec.job import FitOptions, Job, ModelChoice
@@ -45,6 +50,7 @@ def run(
     n_components: float | str | None = None,
     categorical: Sequence[Any] | str | None = None,
     prepare: Mapping[str, Any] | None = None,
+    group_by: mappings.GroupByMapping | Sequence[Any] | str | None = None,
     center: bool | None = None,
     center_output: bool | None = None,
     scale: bool | Literal["keep"] | None = None,
@@ -82,6 +88,7 @@ def run(
     :param n_components: A count, the share of variance to explain, auto or all.
     :param categorical: Names or globs of columns to read as categories.
     :param prepare: A rule for each name or glob: missing, clip, transform, from, max_levels.
+    :param group_by: Fit a model for each group: columns, min_rows, otherwise.
     :param center: Subtract the mean before the fit. Default: true.
     :param center_output: Subtract the mean before projecting. Default: true.
     :param scale: Standardise the features; keep reuses the previous version's scale. Default: false.
@@ -123,7 +130,7 @@ def load_model(
     """
     choice = ModelChoice.parse({"model": model, "version": version, "as_of": as_of})
     connections = connections_for(Control(), choice.model)
-    return Model(read_store(choice.model, connections, lambda store: store.require(choice.version, choice.as_of)))
+    return model_of(read_store(choice.model, connections, lambda store: store.require(choice.version, choice.as_of)))
 
 
 def fit(
@@ -134,6 +141,7 @@ def fit(
     n_components: float | str | None = None,
     categorical: Sequence[Any] | str | None = None,
     prepare: Mapping[str, Any] | None = None,
+    group_by: mappings.GroupByMapping | Sequence[Any] | str | None = None,
     center: bool | None = None,
     center_output: bool | None = None,
     scale: bool | Literal["keep"] | None = None,
@@ -157,6 +165,7 @@ def fit(
     :param n_components: A count, the share of variance to explain, auto or all.
     :param categorical: Names or globs of columns to read as categories.
     :param prepare: A rule for each name or glob: missing, clip, transform, from, max_levels.
+    :param group_by: Fit a model for each group: columns, min_rows, otherwise.
     :param center: Subtract the mean before the fit. Default: true.
     :param center_output: Subtract the mean before projecting. Default: true.
     :param scale: Standardise the features; keep reuses the previous version's scale. Default: false.
@@ -181,9 +190,13 @@ def fit(
     selection = rows.selection
     with limited_to(budget.threads):
         fitter = Fitter(parsed, selection.schema, selection.float32).learn_levels(rows)
-        model = fitter.fit(fitter.prepared(rows))
+        model: Projection
+        if groups := selection.schema.groups:
+            model = fit_groups(fitter, grouping_of(groups, frame.schema()), RowGroups(fitter, fitter.prepared(rows)))
+        else:
+            model = fitter.fit(fitter.prepared(rows))
     log_findings(model)
-    return Model(Fit(model), frame.labels)
+    return model_of(Fit(model), frame.labels)
 
 
 def svd(matrix: Any, rank: int | float) -> tuple[Array, Array, Array]:

@@ -54,7 +54,7 @@ class Model:
         def score(block: Block) -> None:
             first, last = block.positions[0], block.positions[-1]
             rows = slice(first, last + 1) if last - first + 1 == len(block.values) else block.positions
-            scores[rows] = self._projection.scores(block)
+            scores[rows] = self._scores(block)
 
         for _ in frame.rows(selection, self._budget, values).each(score, self._budget.threads):
             pass
@@ -73,7 +73,7 @@ class Model:
         """
         model, names = self._projection, score_names(_PLAIN_OUTPUT, self.n_components)
         frame = Frame(scores, names)
-        restored = model.restore(self._score_matrix(frame, ["pc"] if "pc" in frame.names else names))
+        restored = self._restore(frame, self._score_matrix(frame, ["pc"] if "pc" in frame.names else names))
         if not model.encode and (frame.is_matrix or not model.schema.lists):
             return frame.like(restored, model.features, self._labels)
         table = pa.Table.from_arrays(restored_columns(model, restored), model.schema.all_columns)
@@ -86,6 +86,16 @@ class Model:
         except ImportError:
             raise missing_extra("to_sklearn()", "sklearn") from None
         return to_estimator(self._projection)
+
+    @property
+    def groups(self) -> Mapping[Any, Model]:
+        """With `group_by`, each group's model by its value, or with several columns by a tuple. NULL is `None`."""
+        return {}
+
+    @property
+    def pooled(self) -> Model:
+        """The model of all rows. Without `group_by`, that is this one."""
+        return self
 
     @property
     def features(self) -> list[str]:
@@ -192,12 +202,21 @@ class Model:
         if frame.is_matrix and not schema.categories:
             values = frame.numbers(schema.names)
         elif options.prepare or schema.categories or (values := frame.numbers(schema.names)) is None:
-            columns = frame.columns()
-            prepare = columns.less_old_renames(options.prepare, options.prepare)
-            return columns.select(options.model_copy(update={"prepare": prepare}), schema), None
+            return self._select_by_name(frame), None
         assert values is not None
         by_column = missing_by_column(options.prepare, schema.columns)
         return Selection(schema, values.dtype == np.float32, options.missing, missing_by_column=by_column), values
+
+    def _select_by_name(self, frame: Frame) -> Selection:
+        columns, options = frame.columns(), self._reading
+        prepare = columns.less_old_renames(options.prepare, options.prepare)
+        return columns.select(options.model_copy(update={"prepare": prepare}), self._projection.schema)
+
+    def _scores(self, block: Block) -> Array:
+        return self._projection.scores(block)
+
+    def _restore(self, frame: Frame, scores: Array) -> Array:
+        return self._projection.restore(scores)
 
     def _score_matrix(self, frame: Frame, names: list[str]) -> Array:
         if absent := [name for name in names if name not in frame.names]:

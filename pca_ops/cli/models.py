@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from pca_ops.errors import ModelError, listed
-from pca_ops.result import variance_table
+from pca_ops.result import describe_groups, variance_table
 from pca_ops.spec.job import ModelChoice
 
 if TYPE_CHECKING:
+    from pca_ops.model.projection import Projection
     from pca_ops.model.version import Version
     from pca_ops.store.versions import ModelStore
 
@@ -47,11 +50,18 @@ def list_versions(model: str, as_json: bool) -> None:
 @click.argument("model")
 @click.argument("number", required=False, metavar="[VERSION]")
 @click.option("--version", help="A number or latest. Default: the version in force.")
+@click.option("--group", multiple=True, metavar="VALUE", help="Show this group's model. Repeat it for each column.")
 @_json_flag
-def show(model: str, number: str | None, version: str | None, as_json: bool) -> None:
+def show(model: str, number: str | None, version: str | None, group: tuple[str, ...], as_json: bool) -> None:
     """Show one version: its options, variances and strongest loadings."""
+    from pca_ops.model.groups import GroupedProjection
+    from pca_ops.pipeline.groups import group_figures
+
     stored = load(model, number or version)
+    if group:
+        stored = replace(stored, projection=_group_model(stored, group), alignment=None)
     found = stored.projection
+    groups = group_figures(found) if isinstance(found, GroupedProjection) else None
     details = {
         **_headline(stored),
         "features": found.features,
@@ -62,6 +72,7 @@ def show(model: str, number: str | None, version: str | None, as_json: bool) -> 
         "sampled_rows": len(found.kernel.landmarks) if found.kernel else 0,
         "alignment": stored.alignment,
         "window": stored.window,
+        "groups": groups,
     }
     if as_json:
         click.echo(json.dumps(details, indent=2))
@@ -70,6 +81,8 @@ def show(model: str, number: str | None, version: str | None, as_json: bool) -> 
     click.echo("Version {version}, as of {as_of}: {n_rows:,} rows, solver {solver}.".format(**details))
     click.echo(f"Features: {listed(found.features)}\nOptions: {options:.600}\n")
     click.echo(variance_table(found.explained_variance.tolist(), found.explained_variance_ratio.tolist()) + "\n")
+    if groups:
+        click.echo(f"{describe_groups(groups)} To see one, add --group VALUE.\n")
     if found.kernel:
         click.echo(f"This model holds {details['sampled_rows']:,} sampled rows of its training data.")
         return
@@ -136,6 +149,24 @@ def use_store(model: str, use: Callable[[ModelStore], T]) -> T:
 def load(model: str, version: str | None) -> Version:
     choice = ModelChoice.parse({"model": model, "version": version})
     return use_store(model, lambda store: store.require(choice.version))
+
+
+def _group_model(version: Version, values: tuple[str, ...]) -> Projection:
+    """The values are text, with NULL for none."""
+    from pca_ops.api.groups import group_model
+    from pca_ops.model.groups import GroupedProjection
+
+    if not isinstance(model := version.projection, GroupedProjection):
+        raise ModelError(f"Version {version.number} was fitted without 'group_by', so it has no groups.")
+    spellings = {"NULL": None, "true": True, "false": False}
+    for value in (values, tuple(spellings.get(text, text) for text in values)):
+        with suppress(KeyError):
+            return group_model(model, value)
+    first = listed(model.grouping.first_names(model.groups.labels))
+    raise ModelError(
+        f"Version {version.number} has no model for the group {listed(list(values))}. Give --group once for each of "
+        f"{listed(model.grouping.columns)}. Its first groups: {first}."
+    )
 
 
 def _versions(store: ModelStore) -> list[dict[str, Any]]:

@@ -25,7 +25,7 @@ class Replacement:
     model: ModelStamp | None = None
     may_change_features: bool = False  # The run itself fitted the version, or asked for it by number.
     score_columns: Collection[str] = SCORE_COLUMNS  # A target with none of these is not this stage's.
-    side_tables: Mapping[str, Callable[[], pa.RecordBatch]] = field(default_factory=dict)  # variance and loadings
+    side_tables: Mapping[str, Callable[[], pa.Table]] = field(default_factory=dict)  # variance and loadings
 
 
 class Writer(Protocol):

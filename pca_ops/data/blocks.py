@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from pca_ops.data.arrays import from_vector, to_matrix, to_vector
+from pca_ops.data.groups import to_groups
 from pca_ops.data.levels import to_categories
 from pca_ops.data.selection import Selection, check_width
 from pca_ops.errors import DataError, listed
 from pca_ops.linalg.rows import Array, Block, gaps_in
 from pca_ops.model.features import ListColumn, Part
+from pca_ops.model.grouping import GROUP
 
 # A source that can deliver its columns of numbers as one list column, for speed, gives that column this name.
 PACKED = "\x00features"
@@ -37,6 +39,8 @@ def encode(batch: pa.RecordBatch, selection: Selection, start: int, where: str, 
     weights = to_vector(batch.column(selection.weight), pa.float64()) if selection.weight else None
     named = zip(selection.schema.categories, selection.features.categories, strict=True)
     categories = {name: to_categories(batch.column(column)) for name, column in named}
+    if groups := selection.features.groups:
+        categories[GROUP] = to_groups([batch.column(column) for column in groups])
     block = Block(values, np.arange(start, start + len(values)), weights, categories=categories)
     block, gaps = checked(block, selection, where)
     keys = batch.select(selection.keys)

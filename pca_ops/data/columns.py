@@ -11,6 +11,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from pca_ops.data.arrays import element_type, is_list, is_numeric, plain_type
+from pca_ops.data.groups import check_group_columns
 from pca_ops.data.selection import BY_NAME, Selection, check_width, not_numeric
 from pca_ops.errors import DataError, OptionError, listed, suggestion
 from pca_ops.model.features import FeatureSchema, ListColumn, NumberColumns, Part
@@ -55,7 +56,7 @@ class Columns:
             float32=bool(kinds) and kinds <= {pa.float32(), pa.float16()},
             missing=options.missing,
             weight=weight,
-            keys=list(dict.fromkeys([*keys, *present])),
+            keys=list(dict.fromkeys([*keys, *schema.groups, *present])),
             partition=present,
             missing_by_column={sources.get(column, column): missing for column, missing in by_column.items()},
             model_names={sources[name]: name for name in schema.all_columns if name in sources},
@@ -100,6 +101,8 @@ class Columns:
         """Those that the options name, with the numbers first. `reserved` are the columns with other roles."""
         if not options.features and not options.categorical:
             raise OptionError(f"Option 'features' is required to fit. {self._columns_are()}")
+        groups = self._groups(options.group_by.columns) if options.group_by else []
+        reserved = [*reserved, *groups]
         categories = self._chosen("categorical", options, reserved)
         names = [name for name in self._chosen("features", options, reserved) if name not in categories]
         if not names and not categories:
@@ -110,7 +113,7 @@ class Columns:
         parts: list[Part] = list(map(ListColumn, lists))
         if numbers := [name for name in names if name not in lists]:
             parts.insert(0, NumberColumns(numbers))
-        schema = FeatureSchema(tuple(parts), tuple(categories))
+        schema = FeatureSchema(tuple(parts), tuple(categories), tuple(groups))
         self._check_rules(options.prepare, schema)
         return schema
 
@@ -133,8 +136,9 @@ class Columns:
         other_roles = {*reserved, options.weight} - excluded
         if both := [name for name in self._split(patterns) if name in other_roles]:
             raise OptionError(
-                f"Option {option!r} names {listed(both)}, and so does 'keys', 'partition' or 'weight'. A column has "
-                "one role: take it out of one of the two, or give the feature another name with 'from' in 'prepare'."
+                f"Option {option!r} names {listed(both)}, and so does 'keys', 'group_by', 'partition' or 'weight'. "
+                "A column has one role: take it out of one of the two, or give the feature another name with 'from' in "
+                "'prepare'."
             )
         return [name for name in matched if name not in excluded and name not in other_roles]
 
@@ -152,9 +156,16 @@ class Columns:
             if name not in columns and not (is_glob(name) and any(fnmatchcase(column, name) for column in columns)):
                 raise OptionError(f"Option 'prepare': {name!r} matches no feature.{suggestion(name, columns)}")
 
-    def _check_scalar(self, categories: Collection[str]) -> None:
-        if nested := [name for name in categories if pa.types.is_nested(plain_type(self._types[name]))]:
-            raise DataError(f"Option 'categorical' takes one value a row, and {listed(nested)} has more.")
+    def _groups(self, names: Sequence[str]) -> list[str]:
+        if not (groups := self._exact(names, "group_by")):
+            raise OptionError("Option 'group_by' names no column.")
+        self._check_scalar(groups, "group_by")
+        check_group_columns(groups)
+        return groups
+
+    def _check_scalar(self, columns: Collection[str], option: str = "categorical") -> None:
+        if nested := [name for name in columns if pa.types.is_nested(plain_type(self._types[name]))]:
+            raise DataError(f"Option {option!r} takes one value a row, and {listed(nested)} has more.")
 
     def _as_stored(self, stored: FeatureSchema) -> FeatureSchema:
         if absent := [name for name in stored.all_columns if name not in self._types]:
@@ -166,6 +177,8 @@ class Columns:
         if changed := set(self._lists_among(stored.columns)) ^ {part.column for part in stored.lists}:
             raise DataError(f"Column {min(changed)!r} is a list in only one of the model and {self._where}.")
         self._check_scalar(stored.categories)
+        if stored.groups:
+            self._groups(stored.groups)
         return stored
 
     def _likely_renames(self, absent: list[str], stored: FeatureSchema) -> str:

@@ -28,7 +28,7 @@ def to_categories(column: pa.Array) -> Categories:
     else:
         encoded = (column.storage if column.type == pa.uuid() else column).dictionary_encode()
         indices, values = encoded.indices, encoded.dictionary.cast(column.type)
-    levels = [_level(value) for value in values.to_pylist()]
+    levels = _levels(values)
     if indices.null_count:
         indices = indices.fill_null(from_vector(np.array([len(levels)], np.int32))[0])
         levels.append(None)
@@ -42,6 +42,12 @@ def from_categories(categories: Categories) -> pa.Array:
     if len(texts) < len(categories.levels):  # NULL is always a model's last level.
         levels = pa.concat_arrays([levels, pa.nulls(1, pa.string())])
     return levels.take(from_vector(categories.codes))
+
+
+def _levels(values: pa.Array) -> list[Level]:
+    if pa.types.is_integer(values.type) or values.type in (pa.string(), pa.large_string()):
+        return list(values.cast(pa.string()).to_pylist())  # the same as below, sooner
+    return [_level(value) for value in values.to_pylist()]
 
 
 def _level(value: object) -> Level:

@@ -12,11 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from pca_ops.data.arrays import from_rows, from_strings, from_vector, repeated
+from pca_ops.data.groups import SCOPE_COLUMN, Unmodelled
 from pca_ops.data.keys import cast_exactly
 from pca_ops.data.levels import from_categories
 from pca_ops.data.scores import finished, score_names, score_width
 from pca_ops.data.selection import Selection
 from pca_ops.errors import OptionError, listed
+from pca_ops.fitting.groups.monitor import merge_outliers
 from pca_ops.fitting.monitor import Limits, Outliers
 from pca_ops.linalg.rows import Array, Block, merge_optional
 from pca_ops.model.features import FeatureSchema, ListColumn
@@ -41,6 +43,7 @@ class Layout:
     typed_partition: dict[str, pa.Field]  # the partition's columns that keep the source's type, and so join back to it
     values: list[pa.Field]  # the scores or the reconstruction; empty while the width is unknown
     monitored: bool
+    groups: tuple[str, ...] = ()  # those of the keys and the partition's columns that choose a row's model
 
     @classmethod
     def of(cls, job: Job, selection: Selection, keys: pa.Schema | None, n_components: int | None) -> Self:
@@ -56,6 +59,7 @@ class Layout:
             },
             values=_value_fields(job, selection, n_components),
             monitored=job.monitor is not None,
+            groups=selection.features.groups,
         )
         if twice := [name for name, count in Counter(layout.schema.names).items() if count > 1]:
             raise OptionError(f"The output would have two columns called {listed(twice)}. Rename the source's.")
@@ -69,7 +73,8 @@ class Layout:
         ]
         keys = [field.with_metadata({**(field.metadata or {}), KEY: b"1"}) for field in [*self.keys, *partition]]
         monitor = _MONITOR_FIELDS.items() if self.monitored else []
-        return pa.schema([*keys, *self.values, (VERSION_COLUMN, pa.int64()), *monitor])
+        scope = [(SCOPE_COLUMN, pa.string())] if self.groups else []
+        return pa.schema([*keys, *self.values, *scope, (VERSION_COLUMN, pa.int64()), *monitor])
 
 
 def _value_fields(job: Job, selection: Selection, n_components: int | None) -> list[pa.Field]:
@@ -112,10 +117,12 @@ class Findings:
 
     unseen: Array | None  # rows whose level the model never saw, by column of categories
     outliers: Outliers | None
+    unmodelled: Unmodelled | None = None
 
     def merge(self, other: Findings) -> Findings:
-        outliers = merge_optional(Outliers.merge, self.outliers, other.outliers)
-        return Findings(merge_optional(np.add, self.unseen, other.unseen), outliers)
+        outliers = merge_optional(merge_outliers, self.outliers, other.outliers)
+        unmodelled = merge_optional(Unmodelled.merge, self.unmodelled, other.unmodelled)
+        return Findings(merge_optional(np.add, self.unseen, other.unseen), outliers, unmodelled)
 
 
 @dataclass(frozen=True)
@@ -133,12 +140,16 @@ class Scorer:
         return self.layout.schema
 
     def __call__(self, block: Block, keys: pa.RecordBatch) -> tuple[pa.RecordBatch, Findings]:
+        model = self.version.projection
+        return self._rows(block, keys, self._value_columns(model.scores(block), model.restore))
+
+    def _rows(self, block: Block, keys: pa.RecordBatch, values: list[pa.Array]) -> tuple[pa.RecordBatch, Findings]:
         encode = self.version.projection.encode
         unseen = encode.count_unseen(block) if encode else None
         columns = [
             *(cast_exactly(keys.column(field.name), field) for field in self.layout.keys),
             *(self._partition_column(name, keys, len(block.values)) for name in self.layout.partition),
-            *self._value_columns(block),
+            *values,
             repeated(self.version.number, len(block.values)),
         ]
         if not self.limits:
@@ -154,45 +165,12 @@ class Scorer:
             return cast_exactly(keys.column(name), field)
         return repeated(self.layout.partition[name], rows)
 
-    def _value_columns(self, block: Block) -> list[pa.Array]:
+    def _value_columns(self, scores: Array, restore: Callable[[Array], Array]) -> list[pa.Array]:
         model, output = self.version.projection, self.output
-        scores = model.scores(block)
         if self.emit == "reconstruction":
-            return restored_columns(model, finished(model.restore(scores), output))
+            return restored_columns(model, finished(restore(scores), output))
         scores = finished(scores[:, : output.first], output)
         return [from_rows(scores)] if self.emit == "vector" else [from_vector(column) for column in scores.T]
-
-
-def variance_rows(version: Version) -> pa.RecordBatch:
-    """One row for each component."""
-    model = version.projection
-    return pa.RecordBatch.from_pydict(
-        {
-            VERSION_COLUMN: repeated(version.number, model.n_components),
-            "component": from_vector(np.arange(1, model.n_components + 1)),
-            "explained_variance": from_vector(model.explained_variance),
-            "explained_variance_ratio": from_vector(model.explained_variance_ratio),
-            "cumulative_ratio": from_vector(np.cumsum(model.explained_variance_ratio)),
-            "singular_value": from_vector(model.singular_values),
-        }
-    )
-
-
-def loading_rows(version: Version) -> pa.RecordBatch:
-    """One row for each component and feature."""
-    model = version.projection
-    count, width = model.components.shape
-    return pa.RecordBatch.from_pydict(
-        {
-            VERSION_COLUMN: repeated(version.number, count * width),
-            "component": from_vector(np.repeat(np.arange(1, count + 1), width)),
-            "feature": pa.concat_arrays([from_strings(model.axis_names)] * count),  # `take` has a slow import.
-            "loading": from_vector(model.components.ravel()),
-        }
-    )
-
-
-SIDE_TABLES: dict[str, Callable[[Version], pa.RecordBatch]] = {"variance": variance_rows, "loadings": loading_rows}
 
 
 def differences(existing: list[str], wanted: list[str]) -> str:

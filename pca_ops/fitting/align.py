@@ -26,7 +26,7 @@ def align(fit: Fit, previous: Version, method: str) -> Fit:
         old, new = axes
         shared = min(len(old), len(new))
         cosines = old[:shared] @ new.T
-        mixing = _matching(cosines)
+        mixing = matching(cosines)
         if method == "procrustes":
             left, _, right = thin_svd(cosines @ mixing[:shared].T)
             mixing[:shared] = left @ right @ mixing[:shared]
@@ -122,7 +122,7 @@ def _scores_of(landmarks: Array, model: Projection) -> Array:
     return block.values
 
 
-def _matching(cosines: Array) -> Array:
+def matching(cosines: Array) -> Array:
     """The signed permutation that best pairs new components (columns) with old ones (rows). Extra ones go last."""
     shared, count = cosines.shape
     order = np.abs(cosines).argmax(axis=1)

@@ -9,12 +9,17 @@ import numpy as np
 from pca_ops.control import log
 from pca_ops.errors import listed
 from pca_ops.fitting.align import SAME_MEANING
+from pca_ops.model.groups import REASONS, GroupedProjection
 from pca_ops.model.projection import Projection
 
 
 def log_findings(model: Projection) -> None:
     """Warn of a width that no longer reaches its fraction, of constant features, and of one that swamps the rest."""
     asked, explained = model.options.n_components, model.explained_variance_ratio.sum()
+    if isinstance(model, GroupedProjection):
+        _log_left_out(model)
+        if model.groups.labels:
+            explained = np.average(model.groups.explained, weights=model.groups.total_weight)
     if isinstance(asked, float) and explained < asked - 1e-9:
         log.warning(
             "The refit keeps the previous width, %d, which explains %.1f%% where n_components=%g. To choose the width "
@@ -43,6 +48,15 @@ def log_findings(model: Projection) -> None:
         )
 
 
+def _log_left_out(model: GroupedProjection) -> None:
+    for reason, labels in model.left_out.items():
+        if labels:
+            names = listed(model.grouping.first_names(labels))
+            log.warning(
+                "%s groups get no model because they %s, such as %s.", f"{len(labels):,}", REASONS[reason], names
+            )
+
+
 def log_alignment(alignment: dict[str, Any], n_components: int) -> None:
     """Warn of what a refit changed for those who consume its scores."""
     version, width = alignment["previous_version"], alignment["previous_n_components"]
@@ -62,4 +76,9 @@ def log_alignment(alignment: dict[str, Any], n_components: int) -> None:
             version,
             SAME_MEANING,
             listed(alignment["changed"]),
+        )
+    if (groups := alignment.get("groups")) and groups["changed"]:
+        log.warning(
+            "In %d of %d groups, a component no longer means what it did in version %d; most of all in %s.",
+            *(groups["changed"], groups["compared"], version, listed(groups["most_changed"])),
         )

@@ -89,6 +89,12 @@ class Fitter:
         self._check_count(self.problem.width, "features")
         return self._linear_model(routes.decompose_summary(summary, self.problem, self._scaling, self.wanted))
 
+    def fit_summary_if_accurate(self, summary: Summary) -> Projection | None:
+        """The same, or None where that summary cannot keep the accuracy promise."""
+        self._check_count(self.problem.width, "features")
+        found = routes.decompose_summary(summary, self.problem, self._scaling, self.wanted)
+        return self._linear_model(found) if found.spectrum.within(self.problem.tolerance) else None
+
     @cached_property
     def _prepare(self) -> Prepare | None:
         return prepare_step(self.options.prepare, self.schema)

@@ -23,7 +23,7 @@ class Sample:
     @classmethod
     def by_position(cls, block: Block, size: int, so_far: Sample | None = None) -> Self:
         """Leaves out the rows that a merge with `so_far` would."""
-        hashes = _mix(block.positions.astype(np.uint64) + np.uint64(1))
+        hashes = position_hashes(block)
         rows = so_far._admits(hashes) if so_far else np.arange(len(hashes))
         rows = rows[_smallest(hashes[rows], size)]
         chosen = block.part(rows).dense()
@@ -64,6 +64,11 @@ class Sample:
         if len(self.hashes) < self.size:
             return np.arange(len(hashes))
         return np.flatnonzero(hashes < self.hashes[-1])
+
+
+def position_hashes(block: Block) -> Array:
+    """A number for each row that looks random, and is the same on every pass."""
+    return _mix(block.positions.astype(np.uint64) + np.uint64(1))
 
 
 def _smallest(hashes: Array, size: int) -> Array:

@@ -53,13 +53,16 @@ class Encode:
     def codes_of(self, index: int, levels: list[Level]) -> Array:
         """The indicator of each of these levels in a column; for an unseen one, the pooled level's or none's."""
         codes = self._look_up(index, levels)
-        return np.where(codes == _UNSEEN, len(self.levels[index]), codes).astype(np.int32)
+        codes = np.where(codes == _UNSEEN, len(self.levels[index]), codes)
+        had_no_rows = np.append(self.shares[index] == 0, False)  # as in one group, which shares the levels of all
+        return np.where(had_no_rows[codes], self.sizes[index], codes).astype(np.int32)
 
     def apply(self, block: Block) -> Block:
         codes = np.empty((len(self.columns), len(block.values)), np.int32)
         for index, found in enumerate(self._read(block)):
             self.codes_of(index, list(found.levels)).take(found.codes, out=codes[index], mode="clip")
-        return replace(block, categories={}, indicators=Indicators(codes, self.shares))
+        others = {column: found for column, found in block.categories.items() if column not in self.columns}
+        return replace(block, categories=others, indicators=Indicators(codes, self.shares))
 
     def invert(self, values: Array) -> Array:
         """The indicators stay as they are: `likeliest` turns them into levels."""

@@ -69,6 +69,7 @@ class FeatureSchema:
 
     parts: tuple[Part, ...]
     categories: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()  # the columns that choose a row's model, and are not features
 
     @classmethod
     def of_numbers(cls, columns: list[str]) -> Self:
@@ -129,12 +130,15 @@ class FeatureSchema:
         for part in set(other.lists) - set(self.lists):
             held -= set(part.names)
         absent = [name for name in other.names if name not in held]
+        if other.groups != self.groups:
+            absent += other.groups
         return absent + [column for column in other.categories if column not in self.categories]
 
     @cached_property
     def digest(self) -> str:
         """Equal for the same features in any order."""
-        return hashlib.sha256(json.dumps(sorted([*self.names, *self.categories])).encode()).hexdigest()[:16]
+        names = sorted([*self.names, *self.categories, *self.groups])
+        return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:16]
 
 
 def positions(names: list[str], wanted: list[str]) -> list[int]:

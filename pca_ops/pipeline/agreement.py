@@ -14,7 +14,7 @@ from pca_ops.spec.prepare import Rule, is_glob, rules_for
 
 _WAY_OUT = "To refit with it, run once with mode='fit_transform'; to use the stored model, remove the option."
 _PATTERNS = {"features", "exclude", "categorical"}
-_CHECKED_APART = {*_PATTERNS, "prepare", "missing"}
+_CHECKED_APART = {*_PATTERNS, "prepare", "missing", "group_by"}
 
 
 def check_options(job: Job, version: Version, others: Iterable[Version]) -> None:
@@ -38,7 +38,7 @@ def check_features(job: Job, version: Version, columns: Columns) -> None:
     columns = columns.renamed(columns.sources(job.prepare))
     given: dict[str, Any] = {name: getattr(job, name) for name in _PATTERNS & job.model_fields_set}
     if all(value == getattr(options, name) for name, value in given.items()):
-        known = {*stored, *reserved, options.weight, *columns.among(options.exclude)}
+        known = {*stored, *schema.groups, *reserved, options.weight, *columns.among(options.exclude)}
         patterns = [*(options.features or []), *options.categorical]
         if new := [name for name in columns.among(patterns) if name not in known and name not in patterns]:
             log.warning(
@@ -76,7 +76,26 @@ def _disagreement(job: Job, version: Version) -> str | None:
                 f"Option {name}={value!r} disagrees with model version {version.number}, which was fitted with "
                 f"{name}={stored[name]!r}."
             )
-    return _rule_disagreement(job, version)
+    return _group_disagreement(job, version) or _rule_disagreement(job, version)
+
+
+def _group_disagreement(job: Job, version: Version) -> str | None:
+    """A job may say anew what happens to rows without a model, but not which groups have one."""
+    given, stored = job.group_by, version.projection.options.group_by
+    if not given:
+        return None
+    if stored:
+        same_minimum = "min_rows" not in given.model_fields_set or given.min_rows == stored.min_rows
+        if same_minimum and _split(given.columns) == _split(stored.columns):
+            return None
+    return (
+        f"Option group_by={given.model_dump(exclude_unset=True)!r} disagrees with model version {version.number}, "
+        f"which was fitted with group_by={version.options['group_by']!r}."
+    )
+
+
+def _split(names: list[str]) -> list[str]:
+    return [part.strip() for name in names for part in name.split(",")]
 
 
 def _rule_disagreement(job: Job, version: Version) -> str | None:

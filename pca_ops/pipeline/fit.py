@@ -9,15 +9,17 @@ import numpy as np
 
 from pca_ops.engines.base import SourceRows
 from pca_ops.errors import DataError, listed
-from pca_ops.fitting.align import align, same_fit
 from pca_ops.fitting.calibrate import calibrate
 from pca_ops.fitting.drift import with_gap_shares
 from pca_ops.fitting.findings import log_alignment, log_findings
 from pca_ops.fitting.fitter import Fitter
+from pca_ops.fitting.groups.align import align_with_groups, same_fit_with_groups
+from pca_ops.fitting.groups.rows import RowGroups
 from pca_ops.linalg.rows import Array
 from pca_ops.model.projection import Projection
 from pca_ops.model.version import Fit, Version
 from pca_ops.pipeline.agreement import check_options
+from pca_ops.pipeline.groups import fit_groups, grouping_read
 from pca_ops.pipeline.plan import Plan
 from pca_ops.spec.job import Job
 from pca_ops.store.versions import ModelStore
@@ -36,9 +38,13 @@ def fit_rows(plan: Plan, rows: SourceRows) -> Fit:
     read = rows.selection
     fitter = Fitter(plan.job, read.schema, read.float32, plan.previous).learn_levels(rows)
     prepared = fitter.prepared(rows)
-    model = fitter.fit(prepared)
-    if plan.job.monitor:
-        model = calibrate(model, fitter, prepared)
+    model: Projection
+    if read.schema.groups:
+        model = fit_groups(fitter, grouping_read(rows), RowGroups(fitter, prepared))
+    else:
+        model = fitter.fit(prepared)
+        if plan.job.monitor:
+            model = calibrate(model, fitter, prepared)
     return Fit(with_gap_shares(model, [rows.tally.gaps(read.schema)]))
 
 
@@ -77,7 +83,7 @@ def _to_store(job: Job, store: ModelStore, fit: Fit, rows: SourceRows | None, in
             return repeated
         predecessor = store.predecessor(repeated) or repeated
     if predecessor:
-        fit = align(fit, predecessor, job.align)
+        fit = align_with_groups(fit, predecessor, job.align)
     return replace(fit, sample_scores=sample_scores(fit.projection, rows))
 
 
@@ -86,6 +92,6 @@ def _repeated(job: Job, store: ModelStore, fit: Fit, in_force: Version | None) -
     # Later partitions may have refitted since, on the same date or with none given.
     for version in filter(None, [in_force, store.last_on_window(fit, job.as_of)]):
         same_run = job.as_of in (None, version.as_of) and version.window == fit.window
-        if same_run and same_fit(version.projection, fit.projection):
+        if same_run and same_fit_with_groups(version.projection, fit.projection):
             return version
     return None

@@ -7,14 +7,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pca_ops.control import log
+from pca_ops.data.groups import Unmodelled
 from pca_ops.data.output import Layout
 from pca_ops.engines.base import SourceRows
 from pca_ops.errors import listed
 from pca_ops.fitting.drift import largest
 from pca_ops.linalg.rows import Array
+from pca_ops.model.groups import GroupedProjection
 from pca_ops.model.version import Version
 from pca_ops.pipeline.fit import Choice, sample_scores
 from pca_ops.pipeline.gate import Verdict
+from pca_ops.pipeline.groups import group_figures, otherwise_of, unmodelled_figures
 from pca_ops.pipeline.publish import Publication
 from pca_ops.result import PublicLocation, Result
 from pca_ops.spec.job import Job
@@ -82,13 +85,18 @@ class Outcome:
             total_variance=model.training.total_variance,
             reconstruction_error=model.reconstruction_error,
             window=version.window,
+            groups=group_figures(model) if isinstance(model, GroupedProjection) else None,
             alignment=version.alignment if choice.fitted else None,
             variance=self._side_table("variance", version, store),
             loadings=self._side_table("loadings", version, store),
         )
 
     def with_publication(self, published: Publication) -> Outcome:
-        outcome = replace(self, layout=published.layout).with_verdict(published.verdict)
+        outcome = (
+            replace(self, layout=published.layout)
+            .with_verdict(published.verdict)
+            ._with_unmodelled(published.unmodelled)
+        )
         if not self.version or published.unseen is None:
             return outcome
         unseen = largest(self.version.projection.schema.categories, published.unseen, _MOST_COLUMNS)
@@ -101,10 +109,19 @@ class Outcome:
             return self
         return replace(self, verdict=verdict).with_figures(drift=verdict.drift, refused=verdict.refused)
 
+    def _with_unmodelled(self, unmodelled: Unmodelled | None) -> Outcome:
+        if not (unmodelled and self.version and isinstance(model := self.version.projection, GroupedProjection)):
+            return self
+        otherwise = otherwise_of(self.job)
+        return self.with_figures(
+            groups=(self.result.groups or {}) | unmodelled_figures(model, unmodelled, otherwise),
+            rows_dropped=self.result.rows_dropped + (unmodelled.rows if otherwise == "drop" else 0),
+        )
+
     def _side_table(self, kind: str, version: Version, store: ModelStore) -> PublicLocation:
         target = self.job.target
         if self.job.transforms and isinstance(target, TableLocation):
             from pca_ops.connectors.sql.text import TableName
 
             return target.public(table=str(TableName.parse(target.table).with_suffix(kind)))
-        return store.blobs.table_location(kind, version.number)
+        return store.blobs.table_location(kind, version)

@@ -69,6 +69,8 @@ def make_plan(job: Job, in_force: Version | None) -> Plan:
     }
     if "missing" not in job.model_fields_set:
         taken_over["missing"] = stored.missing
+    if not job.group_by or "otherwise" not in job.group_by.model_fields_set:
+        taken_over["group_by"] = stored.group_by
     return Plan(job.model_copy(update=taken_over), in_force, reused=in_force, fits=False)
 
 

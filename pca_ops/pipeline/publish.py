@@ -6,15 +6,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pca_ops.connectors.target import Replacement, Target
-from pca_ops.data.output import SIDE_TABLES, Findings, Layout, Scorer
+from pca_ops.data.group_output import GroupScorer
+from pca_ops.data.groups import Unmodelled
+from pca_ops.data.output import Findings, Layout, Scorer
 from pca_ops.data.selection import Selection
+from pca_ops.data.side_tables import SIDE_TABLES
 from pca_ops.engines.base import SourceRows
 from pca_ops.errors import DataError, OptionError, TargetError, listed
 from pca_ops.fitting.drift import largest
 from pca_ops.linalg.rows import Array, read_through
+from pca_ops.model.groups import GroupedProjection
 from pca_ops.model.projection import Projection
 from pca_ops.model.version import ModelStamp, Version
 from pca_ops.pipeline.gate import Judge, Verdict
+from pca_ops.pipeline.groups import check_rows_have_models, otherwise_of, refuse_all_unmodelled
 from pca_ops.pipeline.plan import Plan
 from pca_ops.store.versions import ModelStore
 
@@ -26,6 +31,7 @@ class Publication:
     layout: Layout
     verdict: Verdict | None
     unseen: Array | None  # rows whose level the model never saw, by column of categories
+    unmodelled: Unmodelled | None
 
 
 def check_before_reading(plan: Plan, target: Target, selection: Selection) -> None:
@@ -36,6 +42,7 @@ def check_before_reading(plan: Plan, target: Target, selection: Selection) -> No
 
 def check_before_commit(plan: Plan, target: Target, rows: SourceRows, model: Projection, store: ModelStore) -> None:
     """Refuse a target that would not take this fit's rows, while nothing is stored yet."""
+    check_rows_have_models(plan.job, model)
     layout = Layout.of(plan.job, rows.selection, rows.key_schema(), model.n_components)
     stamp = ModelStamp(plan.in_force.family if plan.in_force else store.family(), model.schema.digest)
     try:
@@ -56,17 +63,20 @@ def publish(plan: Plan, target: Target, rows: SourceRows, version: Version, judg
         read_through(rows)
     layout = Layout.of(job, rows.selection, rows.key_schema(), model.n_components)
     scorer = Scorer(version, layout, job.emit, job.output, judge.limits if judge else None)
+    if isinstance(model, GroupedProjection):
+        scorer = GroupScorer(**vars(scorer), model=model, otherwise=otherwise_of(job))
     side_tables = {kind: partial(make_rows, version) for kind, make_rows in SIDE_TABLES.items()}
     replacement = replace(_replacement(plan, layout, version.stamp), side_tables=side_tables)
     with rows.stage(scorer, target, replacement) as staged:
         refuse_all_dropped(rows)
         verdict, found = None, staged.findings or Findings(None, None)
+        refuse_all_unmodelled(job, rows, found.unmodelled)
         if judge and found.outliers:
             # A run that fits has passed the gate already, before it stored its version.
             verdict = judge.verdict(rows, found.outliers, may_refuse=plan.is_gated and not plan.fits)
         if not (verdict and verdict.refused):
             staged.publish()
-    return Publication(layout, verdict, found.unseen)
+    return Publication(layout, verdict, found.unseen, found.unmodelled)
 
 
 def without_rows(plan: Plan) -> Replacement:

@@ -91,7 +91,7 @@ class Stages:
         outcome = self._outcome(choice).with_publication(published)
         if published.verdict and published.verdict.refused:
             return outcome
-        return outcome.with_figures(rows_written=self.rows.tally.read - self.rows.tally.dropped)
+        return outcome.with_figures(rows_written=outcome.result.rows_read - outcome.result.rows_dropped)
 
     def _store_summary(self, own: OwnSummary) -> None:
         self.control.check()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import reduce
 
@@ -17,6 +17,7 @@ from pca_ops.errors import DataError, ModelError, listed
 from pca_ops.fitting.calibrate import calibrate_on_summaries
 from pca_ops.fitting.drift import Gaps, with_gap_shares
 from pca_ops.fitting.fitter import Fitter
+from pca_ops.fitting.groups.stored import PartitionGroups, StoredGroups
 from pca_ops.fitting.preparation import LevelCounts, prepare_step
 from pca_ops.fitting.routes import summarize_exactly
 from pca_ops.fitting.tails import Tails, sample_size
@@ -24,9 +25,12 @@ from pca_ops.linalg.rows import Array
 from pca_ops.linalg.summary import Summary
 from pca_ops.model.encode import Encode
 from pca_ops.model.features import FeatureSchema, positions
+from pca_ops.model.projection import Projection
 from pca_ops.model.version import Fit
+from pca_ops.pipeline.groups import fit_groups, grouping_read
 from pca_ops.pipeline.plan import Plan
 from pca_ops.spec.job import Job
+from pca_ops.spec.model_options import GroupBy
 from pca_ops.store.format import PartitionSummary
 from pca_ops.store.summaries import SummaryEntry, SummaryStore
 
@@ -53,6 +57,8 @@ def summarize(job: Job, rows: SourceRows, entry: SummaryEntry) -> OwnSummary:
     summary, sample = summarize_exactly(fitter.prepared(rows), fitter.problem, sample_size(fitter.problem.width))
     gaps, tails = rows.tally.gaps(read.schema), Tails.of(sample.values)
     content = PartitionSummary(summary, read.schema, read.float32, job.weight, gaps, tails, job.prepare, fitter.encode)
+    if read.schema.groups:
+        content = replace(content, groups=PartitionGroups.of(fitter, grouping_read(rows), fitter.prepared(rows)))
     return OwnSummary(entry, content)
 
 
@@ -65,12 +71,14 @@ def fit_window(plan: Plan, summaries: SummaryStore, own: OwnSummary | None) -> F
         until = f" dated up to {job.as_of:%Y-%m-%d %H:%M}" if job.as_of else ""
         raise ModelError(f"{job.model} has no summary{until} to fit on. Store some with mode='summarize'.")
     newest = own.content if own else summaries.load(entries[-1])
-    taken_over = {
+    taken_over: dict[str, object] = {
         "weight": job.weight or newest.weight,
         "prepare": job.prepare if own else job.prepare or newest.prepare,
     }
+    if newest.schema.groups and not job.group_by:
+        taken_over["group_by"] = GroupBy.parse({"columns": newest.schema.groups})
     options = job.model_copy(update=taken_over)
-    schema = newest.schema if own else _chosen_features(job, newest.schema)
+    schema = newest.schema if own else _chosen_features(options, newest.schema)
     gaps: dict[str, Gaps | None] = {}
 
     def checked() -> Iterator[PartitionSummary]:
@@ -89,9 +97,21 @@ def fit_window(plan: Plan, summaries: SummaryStore, own: OwnSummary | None) -> F
         for stored in checked():
             yield stored.summary.regrouped(_destinations(stored, schema, encode), fitter.problem.width), stored.tails
 
-    model = fitter.fit_summary(reduce(Summary.merge, (summary for summary, _ in partitions())))
-    if job.monitor:
-        model = calibrate_on_summaries(model, fitter, partitions(), len(entries))
+    def groups() -> Iterator[PartitionGroups]:
+        for stored in checked():
+            assert stored.groups, "a summary without them does not fit"
+            yield stored.groups.regrouped(_destinations(stored, schema, encode), fitter.problem.width)
+
+    def fit_all_rows(fitter: Fitter) -> Projection:
+        model = fitter.fit_summary(reduce(Summary.merge, (summary for summary, _ in partitions())))
+        return calibrate_on_summaries(model, fitter, partitions(), len(entries)) if job.monitor else model
+
+    model: Projection
+    if newest.groups:
+        source = StoredGroups(groups, len(entries), fitter.problem.width, fit_all_rows)
+        model = fit_groups(fitter, newest.groups.grouping, source)
+    else:
+        model = fit_all_rows(fitter)
     if short := len(entries) < size:
         log.warning("The window is short: %d of %d partitions have a summary.", len(entries), size)
     window = {"size": size, "short": short, "partitions": [entry.name for entry in entries]}
@@ -116,7 +136,7 @@ def _up_to_date(job: Job, entries: list[SummaryEntry]) -> list[SummaryEntry]:
 def _chosen_features(job: Job, held: FeatureSchema) -> FeatureSchema:
     """Those of a summary's features that the job names, or all."""
     kinds = dict.fromkeys(held.all_columns, pa.float64()) | {part.column: pa.list_(pa.float64()) for part in held.lists}
-    columns = Columns(pa.schema(kinds), "the stored summaries")
+    columns = Columns(pa.schema(kinds | dict.fromkeys(held.groups, pa.string())), "the stored summaries")
     changes = {
         "features": job.features or held.columns,
         "categorical": job.categorical or list(held.categories),
@@ -133,6 +153,8 @@ def _misfit(stored: PartitionSummary, schema: FeatureSchema, options: Job) -> st
     for part in schema.lists:
         if lengths.get(part.column, part.length) != part.length:
             return f"holds lists of {lengths[part.column]} values, and this fit has {part.length}"
+    if schema.groups and stored.schema.groups != schema.groups:
+        return f"was not made with group_by={list(schema.groups)}"
     if absent := stored.schema.lacking(schema):
         return f"lacks {listed(absent)}"
     if stored.weight != options.weight:

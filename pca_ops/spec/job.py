@@ -59,6 +59,14 @@ class FitOptions(ModelOptions):
                 raise ValueError("option 'monitor' has no meaning with a kernel: remove one of the two")
         return self
 
+    @model_validator(mode="after")
+    def _groups_allow_the_rest(self) -> Self:
+        if self.group_by:
+            self._refuse("cannot be exact for each group (option 'group_by')", solver="randomized")
+            if self.kernel:
+                raise ValueError("option 'kernel' cannot be exact with 'group_by': each group needs its own landmarks")
+        return self
+
     def _refuse(self, reason: str, **settings: object) -> None:
         for name, value in settings.items():
             if getattr(self, name) == value:

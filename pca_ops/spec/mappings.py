@@ -36,6 +36,12 @@ class KernelMapping(TypedDict, total=False):
     landmarks: int
 
 
+class GroupByMapping(TypedDict, total=False):
+    columns: list[str] | str
+    min_rows: int
+    otherwise: Literal["pooled", "drop", "error"]
+
+
 class MonitorMapping(TypedDict, total=False):
     alpha: float
     max_fraction: float

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from pca_ops.spec.base import Options
 from pca_ops.spec.prepare import Rule, Rules
@@ -34,6 +34,25 @@ class Kernel(Options):
         return self
 
 
+class GroupBy(Options):
+    """A model for each group of rows, beside a pooled model of all rows."""
+
+    columns: Names = Field(min_length=1, description="The columns whose values make a group.")
+    min_rows: int = Field(30, ge=1, description="A group with fewer training rows gets no model of its own.")
+    otherwise: Literal["pooled", "drop", "error"] = Field(
+        "pooled", description="What happens to a row whose group has no model."
+    )
+
+
+def _names_are_columns(value: Any) -> Any:
+    return value if isinstance(value, Mapping | GroupBy) else {"columns": value}
+
+
+GroupByOption = Annotated[
+    GroupBy, BeforeValidator(_names_are_columns, json_schema_input_type=GroupBy | list[str | int] | str)
+]
+
+
 class ModelOptions(Options):
     """What a stored model remembers of the job that fitted it."""
 
@@ -41,6 +60,9 @@ class ModelOptions(Options):
     exclude: Names = Field([], description="Names or globs taken out of features.")
     categorical: Names = Field([], description="Names or globs of columns to read as categories.")
     prepare: Rules = Field({}, description="A rule for each name or glob: missing, clip, transform, from, max_levels.")
+    group_by: GroupByOption | None = Field(
+        None, description="Fit a model for each group: columns, min_rows, otherwise."
+    )
     n_components: Components | None = Field(None, description="A count, the share of variance to explain, auto or all.")
     center: bool = Field(True, description="Subtract the mean before the fit.")
     center_output: bool = Field(True, description="Subtract the mean before projecting.")
@@ -65,6 +87,7 @@ class ModelOptions(Options):
         """The options that are stored with a model, as plain JSON."""
         values = {name: getattr(self, name) for name in ModelOptions.model_fields}
         values["kernel"] = dict(self.kernel) if self.kernel else None
+        values["group_by"] = dict(self.group_by) if self.group_by else None
         values["prepare"] = {name: rule.given() for name, rule in self.prepare.items()}
         return values
 
@@ -74,5 +97,7 @@ class ModelOptions(Options):
         values = dict(stored)
         if values.get("kernel"):
             values["kernel"] = Kernel.model_construct(**values["kernel"])
+        if values.get("group_by"):
+            values["group_by"] = GroupBy.model_construct(**values["group_by"])
         values["prepare"] = {name: Rule.parse(rule) for name, rule in values.get("prepare", {}).items()}
         return ModelOptions.model_construct(**values)

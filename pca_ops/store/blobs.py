@@ -15,6 +15,7 @@ from pca_ops.connectors.files.kinds import open_storage
 from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.files.storage import Promise, Storage
 from pca_ops.errors import ModelError
+from pca_ops.model.version import Version
 from pca_ops.result import PublicLocation
 from pca_ops.spec.locations import PathLocation
 
@@ -33,11 +34,11 @@ class BlobStore(Protocol):
 
     def delete(self, key: str) -> None: ...
 
-    def has_table(self, kind: str, version: int) -> bool: ...
+    def has_table(self, kind: str, version: Version) -> bool: ...
 
-    def put_table(self, kind: str, version: int, rows: pa.RecordBatch) -> None: ...
+    def put_table(self, kind: str, version: Version, rows: pa.Table) -> None: ...
 
-    def table_location(self, kind: str, version: int) -> PublicLocation:
+    def table_location(self, kind: str, version: Version) -> PublicLocation:
         """In a form that `source` accepts."""
 
 
@@ -71,16 +72,17 @@ class FolderBlobStore:
         with self._writing():
             (self._folder / key).remove()
 
-    def has_table(self, kind: str, version: int) -> bool:
+    def has_table(self, kind: str, version: Version) -> bool:
         with self._reading():
             return (self._folder / _table_key(kind, version)).details() is not None
 
-    def put_table(self, kind: str, version: int, rows: pa.RecordBatch) -> None:
+    def put_table(self, kind: str, version: Version, rows: pa.Table) -> None:
         content = io.BytesIO()
-        pq.write_table(pa.Table.from_batches([rows]), content, use_dictionary=rows.schema.names[:3])
+        repeating = [field.name for field in rows.schema if not pa.types.is_floating(field.type)]
+        pq.write_table(rows, content, use_dictionary=repeating)
         self.put(_table_key(kind, version), content.getvalue(), overwrite=True)
 
-    def table_location(self, kind: str, version: int) -> PublicLocation:
+    def table_location(self, kind: str, version: Version) -> PublicLocation:
         return self._location.public(path=f"{str(self._location.path).rstrip('/')}/{_table_key(kind, version)}")
 
     @cached_property
@@ -95,5 +97,5 @@ class FolderBlobStore:
         return translating(self._folder, f"Cannot write to the model store {self}", ModelError)
 
 
-def _table_key(kind: str, version: int) -> str:
-    return f"{kind}/{version:06}.parquet"
+def _table_key(kind: str, version: Version) -> str:
+    return f"{kind}/{version.number:06}.parquet"

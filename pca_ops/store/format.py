@@ -10,11 +10,15 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 
 from pca_ops.fitting.drift import Gaps
+from pca_ops.fitting.groups.stored import PartitionGroups
 from pca_ops.fitting.tails import Tails
+from pca_ops.linalg.grouped import Summaries
 from pca_ops.linalg.summary import Summary
 from pca_ops.model.calibration import Calibration, Distribution
 from pca_ops.model.encode import Encode
 from pca_ops.model.features import FeatureSchema, Part
+from pca_ops.model.grouping import Grouping
+from pca_ops.model.groups import GroupedProjection, GroupModels
 from pca_ops.model.projection import Projection, Training
 from pca_ops.model.steps import Step
 from pca_ops.model.version import Version
@@ -27,7 +31,7 @@ T = TypeVar("T")
 
 _PARTS: dict[str, type[Part]] = {part.kind: part for part in get_args(Part)}
 _STEPS: dict[str, type[Step]] = {step.kind: step for step in get_args(Step)}
-_CATEGORIES = "categories"
+_CATEGORIES, _GROUPS = "categories", "groups"
 _UNPREFIXED_STEPS = ("scale", "project")  # Their arrays are mean, scale, components and so on.
 
 
@@ -43,6 +47,7 @@ class PartitionSummary:
     tails: Tails | None
     prepare: dict[str, Rule]  # The summary is of the values that these rules gave.
     encode: Encode | None  # with every level apart
+    groups: PartitionGroups | None = None
 
 
 def encode_version(version: Version) -> bytes:
@@ -64,6 +69,9 @@ def encode_version(version: Version) -> bytes:
         alignment=version.alignment,
         window=version.window,
     )
+    if isinstance(model, GroupedProjection):
+        groups = _put(archive, model.groups, "group_")
+        archive.header["groups"] = {**vars(model.grouping), **groups, "left_out": model.left_out}
     return archive.encode()
 
 
@@ -85,6 +93,9 @@ def decode_version(content: bytes, where: str, first_content: Callable[[], bytes
             training=_get(archive, Training, header["training"]),
             calibration=_get_calibration(archive),
         )
+        if groups := header.get("groups"):
+            models = _get(archive, GroupModels, groups, "group_")
+            model = GroupedProjection.of(model, _get(archive, Grouping, groups), models, groups["left_out"])
         return Version(
             model,
             header["window"],
@@ -116,6 +127,8 @@ def encode_summary(stored: PartitionSummary) -> bytes:
         archive.header["gaps"] = {"rows": gaps.rows, "dropped": gaps.dropped, "by_column": gaps.by_column.tolist()}
     if stored.tails:
         archive.header["tails"] = _put(archive, stored.tails, "tail_")
+    if stored.groups:
+        _put_partition_groups(archive, stored.groups)
     return archive.encode()
 
 
@@ -135,7 +148,20 @@ def decode_summary(content: bytes, where: str) -> PartitionSummary:
         )
         prepare = {name: Rule.parse(rule) for name, rule in header.get("prepare", {}).items()}
         encode = _get(archive, Encode, header["encode"], _prefix(Encode.kind)) if "encode" in header else None
-        return PartitionSummary(summary, schema, header["float32"], header["weight"], gaps, tails, prepare, encode)
+        groups, weight = _get_partition_groups(archive), header["weight"]
+        return PartitionSummary(summary, schema, header["float32"], weight, gaps, tails, prepare, encode, groups)
+
+
+def _put_partition_groups(archive: Archive, groups: PartitionGroups) -> None:
+    factors = _put(archive, groups.factors, "group_")
+    archive.header["groups"] = {**vars(groups.grouping), "labels": groups.labels, **factors}
+
+
+def _get_partition_groups(archive: Archive) -> PartitionGroups | None:
+    if not (values := archive.header.get("groups")):
+        return None
+    factors = _get(archive, Summaries, values, "group_")
+    return PartitionGroups(_get(archive, Grouping, values), values["labels"], factors)
 
 
 def _prefix(step: str) -> str:
@@ -181,17 +207,21 @@ def _schema_entries(schema: FeatureSchema) -> list[dict[str, Any]]:
     entries = [{"kind": part.kind, **vars(part)} for part in schema.parts]
     if schema.categories:
         entries.append({"kind": _CATEGORIES, "columns": schema.categories})
+    if schema.groups:
+        entries.append({"kind": _GROUPS, "columns": schema.groups})
     return entries
 
 
 def _schema(entries: list[dict[str, Any]]) -> FeatureSchema:
-    parts, categories = [], []
+    parts, categories, groups = [], [], []
     for entry in entries:
         if entry["kind"] == _CATEGORIES:
             categories += entry["columns"]
+        elif entry["kind"] == _GROUPS:
+            groups += entry["columns"]
         else:
             parts.append(_get(Archive({}), _known(_PARTS, entry["kind"], "kind of feature"), entry))
-    return FeatureSchema(tuple(parts), tuple(categories))
+    return FeatureSchema(tuple(parts), tuple(categories), tuple(groups))
 
 
 def _known(choices: Mapping[str, T], name: str, what: str) -> T:

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Literal, Self
 
 from pca_ops.connectors.connections import Connections
-from pca_ops.data.output import SIDE_TABLES
+from pca_ops.data.side_tables import SIDE_TABLES
 from pca_ops.errors import ModelError, listed
 from pca_ops.linalg.rows import T
 from pca_ops.model.version import FORMAT_1_PREFIX, Fit, Version
@@ -140,10 +140,10 @@ class ModelStore:
     def complete(self, version: Version) -> None:
         """Write the version's own tables and marker, unless they are there: its run may have died just after."""
         own, found = _marker_name(version), self._markers().get(version.number, [])
-        if found == [own] and self.blobs.has_table("variance", version.number):
+        if found == [own] and self.blobs.has_table("variance", version):
             return
         for kind in ("loadings", "variance"):
-            self.blobs.put_table(kind, version.number, SIDE_TABLES[kind](version))
+            self.blobs.put_table(kind, version, SIDE_TABLES[kind](version))
         self.blobs.put(f"dates/{own}", b"", overwrite=True)
         for stale in set(found) - {own}:
             self.blobs.delete(f"dates/{stale}")

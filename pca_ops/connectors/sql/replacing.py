@@ -19,12 +19,13 @@ from pca_ops.connectors.sql.text import TableName
 from pca_ops.connectors.target import HeldColumn, Replacement, TargetState, check_replacement, wrong_shape
 from pca_ops.control import log
 from pca_ops.data.arrays import is_list
+from pca_ops.data.groups import SCOPE_COLUMN
 from pca_ops.data.output import VERSION_COLUMN, differences
 from pca_ops.errors import DataError, OptionError, StorageError, TargetError, listed
 from pca_ops.model.version import ModelStamp
 
 # Another run's output, even where such a column has a default.
-_OUTPUT_COLUMN = re.compile(r"pc(_\d+)?|t2|spe|is_outlier|top_feature")
+_OUTPUT_COLUMN = re.compile(r"pc(_\d+)?|t2|spe|is_outlier|top_feature|model_scope")
 
 
 class TableReplacement:
@@ -37,8 +38,8 @@ class TableReplacement:
         self._dialect, self._replacement, self._partition = dialect, replacement, replacement.partition
         self._check_limits(name)
         self._table = Table(dialect, name)
-        self._sides = SideTables({kind: self._beside(kind, columns) for kind, columns in SIDE_COLUMNS.items()})
-        self._records = Records(self._beside(RECORDS_SUFFIX, RECORDS_SCHEMA.names), self._table)
+        self._sides = SideTables({kind: self._side_table(kind) for kind in SIDE_COLUMNS})
+        self._records = Records(_with_columns(self._beside(RECORDS_SUFFIX), RECORDS_SCHEMA.names), self._table)
         self._indexed = dialect.indexed_columns(name) if self._table.columns else []
         self._marked = self._sides.marked_columns()
 
@@ -177,12 +178,15 @@ class TableReplacement:
                 *(listed(list(self._partition)), self._table, self._dialect.driver.control.scrub(str(error))),
             )
 
-    def _beside(self, suffix: str, expected: list[str]) -> Table:
-        table = Table(self._dialect, self._table.name.with_suffix(suffix))
-        found = [name for name, column in table.columns.items() if name in expected or not column.is_filled]
-        if table.columns and (how := differences(found, expected)):
-            raise wrong_shape(f"table {table}", how)
-        return table
+    def _beside(self, suffix: str) -> Table:
+        return Table(self._dialect, self._table.name.with_suffix(suffix))
+
+    def _side_table(self, kind: str) -> Table:
+        table, layout = self._beside(kind), self._replacement.layout
+        if not layout and SCOPE_COLUMN in table.columns:  # A run with no rows does not know its groups' columns.
+            return table
+        of_groups = [*layout.groups, SCOPE_COLUMN] if layout and layout.groups else []
+        return _with_columns(table, [*SIDE_COLUMNS[kind], *of_groups])
 
     def _check_limits(self, name: TableName) -> None:
         layout, dialect = self._replacement.layout, self._dialect
@@ -197,3 +201,11 @@ class TableReplacement:
                 raise OptionError(
                     f"The name {text!r} is over this database's {dialect.max_name_bytes} bytes. Shorten it."
                 )
+
+
+def _with_columns(table: Table, expected: list[str]) -> Table:
+    """The table, unless it exists with other columns."""
+    found = [name for name, column in table.columns.items() if name in expected or not column.is_filled]
+    if table.columns and (how := differences(found, expected)):
+        raise wrong_shape(f"table {table}", how)
+    return table

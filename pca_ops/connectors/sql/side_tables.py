@@ -11,6 +11,7 @@ import pyarrow as pa
 from pca_ops.connectors.sql.statement import Sql
 from pca_ops.connectors.sql.table import Table
 from pca_ops.data.arrays import from_strings, from_vector, repeated, to_vector
+from pca_ops.data.groups import SCOPE_COLUMN
 from pca_ops.data.output import VERSION_COLUMN
 from pca_ops.linalg.rows import Array
 from pca_ops.model.version import ModelStamp
@@ -24,7 +25,7 @@ SIDE_COLUMNS = {
 }
 _MARK_VERSION = 0  # No model has it. Under it, the loadings can name the target's partition columns.
 
-SideRows = Mapping[str, pa.RecordBatch]
+SideRows = Mapping[str, pa.Table]
 
 
 class SideTables:
@@ -36,12 +37,12 @@ class SideTables:
 
     def hold(self, number: int, rows: SideRows) -> bool:
         """Whether they have just these rows under this version number."""
-        variances = _numbers(rows["variance"]["explained_variance"])
+        variances = _variances_of(rows)
         return np.array_equal(self._variances(number), variances) and self._has_these_loadings(number, rows)
 
     def hold_another(self, number: int, rows: SideRows) -> bool:
         """Whether they describe another fit under this version number. Rows that are absent or rounded do not."""
-        stored, variances = self._variances(number), _numbers(rows["variance"]["explained_variance"])
+        stored, variances = self._variances(number), _variances_of(rows)
         if not len(stored):
             return False
         if stored.shape != variances.shape or not np.allclose(stored, variances, rtol=1e-5, atol=0):
@@ -61,7 +62,7 @@ class SideTables:
     def write(self, number: int, rows: SideRows) -> None:
         """Describe a version, in place of whatever had its number."""
         for kind, table in self.tables.items():
-            table.replace(table.matching({VERSION_COLUMN: number}), rows[kind].schema, [rows[kind]])
+            table.replace(table.matching({VERSION_COLUMN: number}), rows[kind].schema, rows[kind].to_batches())
 
     def marked_columns(self) -> list[str]:
         """The partition columns that `mark_columns` wrote."""
@@ -87,14 +88,13 @@ class SideTables:
     def _variances(self, number: int) -> Array:
         found = []
         if self._variance.columns:
-            version = self._variance.matching({VERSION_COLUMN: number})
-            found = self._variance.values(["component", "explained_variance"], version)
+            found = self._variance.values(["component", "explained_variance"], _own_rows(self._variance, number))
         return np.array([variance for _, variance in sorted(found)], float)
 
     def _features(self, number: int) -> set[str]:
         if not self._loadings.columns:
             return set()
-        first_component = self._loadings.matching({VERSION_COLUMN: number, "component": 1})
+        first_component = _own_rows(self._loadings, number, component=1)
         return {name for (name,) in self._loadings.values(["feature"], first_component)}
 
     def _has_these_loadings(self, number: int, rows: SideRows) -> bool:
@@ -104,12 +104,22 @@ class SideTables:
         quote, loadings = self._loadings.dialect.quote, rows["loadings"]
         sums = f"COUNT(*), SUM({quote('loading')} * {quote('component')})"
         ((count, total),) = self._loadings.select(sums, self._loadings.matching({VERSION_COLUMN: number}))
-        expected = _numbers(loadings["loading"]) @ _numbers(loadings["component"])
+        expected = sum(_numbers(batch["loading"]) @ _numbers(batch["component"]) for batch in loadings.to_batches())
         return bool(count == loadings.num_rows and np.isclose(float(total), expected, rtol=1e-4, atol=1e-4))
 
 
+def _own_rows(table: Table, number: int, **values: int) -> Sql:
+    """The rows of a version's own model, which with groups is the pooled one."""
+    scope = {SCOPE_COLUMN: "pooled"} if SCOPE_COLUMN in table.columns else {}
+    return table.matching({VERSION_COLUMN: number, **scope, **values})
+
+
+def _variances_of(rows: SideRows) -> Array:
+    return _numbers(rows["variance"]["explained_variance"].chunk(0))  # Any further batches are of groups.
+
+
 def _features_of(rows: SideRows) -> set[str]:
-    return set(rows["loadings"]["feature"].unique().to_pylist())
+    return set(rows["loadings"]["feature"].chunk(0).unique().to_pylist())
 
 
 def _numbers(column: pa.Array) -> Array:

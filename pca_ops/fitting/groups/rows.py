@@ -1,0 +1,134 @@
+"""The groups' summaries, from passes over rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from pca_ops.errors import DataError, listed
+from pca_ops.fitting.calibrate import FOLDS, calibrate
+from pca_ops.fitting.fitter import Fitter
+from pca_ops.fitting.groups.calibrate import folds_of, held_out_frames, mean_and_variance
+from pca_ops.fitting.groups.fitter import RunTasks, first_form
+from pca_ops.linalg.categories import Level
+from pca_ops.linalg.grouped import Gathering, Summaries, batches, row_major
+from pca_ops.linalg.rows import Array, Block, Dense, Derived, Rows, add_into, fold_some
+from pca_ops.linalg.summary import Form, Moments
+from pca_ops.model.grouping import GROUP, Slots
+from pca_ops.model.groups import GroupedProjection, filled_by_group
+from pca_ops.model.projection import Projection
+
+MAX_GROUPS = 1_000_000
+
+
+@dataclass(frozen=True)
+class _Numbered:
+    """The step that puts each row's slot in place of its group, and fills its gaps."""
+
+    slots: Slots
+    means: Array | None
+    keeps_others: bool
+
+    def __call__(self, block: Block) -> Block:
+        slots = self.slots.of_rows(block)
+        block = replace(block, categories={GROUP: replace(block.categories[GROUP], codes=slots, levels=())})
+        if self.means is not None:
+            block = replace(block, values=filled_by_group(block, slots, self.means), has_gaps=False)
+        return block if self.keeps_others else block.where(slots < len(self.slots))
+
+
+@dataclass(frozen=True)
+class RowGroups:
+    """A `GroupSource` over rows from `Fitter.prepared`."""
+
+    fitter: Fitter
+    rows: Rows
+    _means: dict[Level, Array] = field(default_factory=dict)  # what fills each group's gaps, once a pass has told
+
+    def sizes(self) -> Counter[Level]:
+        return fold_some(self.rows, _count_groups, partial(_merge_counts, self.fitter.schema.groups))
+
+    def summaries(self, slots: Slots) -> Summaries:
+        """The last is of all other rows."""
+        if self.fitter.problem.fills_with_mean:
+            self._means.update(zip(slots.labels, self._find_means(slots), strict=False))
+        return self._gather(self._numbered(slots, keeps_others=True), len(slots) + 1, first_form(self.fitter))
+
+    def factors(self, slots: Slots) -> Summaries:
+        return self._gather(self._numbered(slots), len(slots), "factor")
+
+    def pooled(self, fitter: Fitter, summaries: Summaries) -> Projection:
+        model = _fit_total(fitter, summaries) or fitter.fit(self.rows)
+        return calibrate(model, fitter, self.rows) if fitter.options.monitor else model
+
+    def held_out(self, model: GroupedProjection, slots: Array, run: RunTasks) -> Array:
+        rows = self._numbered(Slots([model.groups.labels[slot] for slot in slots]))
+        rows = Derived(rows, folds_of(rows, len(slots)))
+        form: Form = "factor" if model.groups.by_svd[slots].any() else "scatter"
+        frames = held_out_frames(model, slots, self._gather(rows, FOLDS * len(slots), form), run)
+        return mean_and_variance(fold_some(Dense(rows), frames.sums_of_rows, add_into))
+
+    def _numbered(self, slots: Slots, keeps_others: bool = False) -> Rows:
+        means = None
+        if self.fitter.problem.fills_with_mean:
+            # What fills the other rows does not matter: with gaps, the pooled model reads the rows itself.
+            means = np.array([*(self._means[label] for label in slots.labels), np.zeros(self.fitter.schema.width)])
+        return Derived(self.rows, _Numbered(slots, means, keeps_others))
+
+    def _gather(self, numbered: Rows, count: int, form: Form) -> Summaries:
+        footprint = 8 * count * self.fitter.problem.width**2
+        patience = min(footprint, self.fitter.options.memory // 12)
+        gather = partial(_gathering, count, form, patience)
+        return fold_some(Dense(numbered), gather, Gathering.merge, footprint).settled()
+
+    def _find_means(self, slots: Slots) -> Array:
+        """Each group's own. Where it has no value in a column, that of all rows, which leaves the column constant."""
+        rows = Derived(self.rows, _Numbered(slots, None, keeps_others=True))
+        footprint = 24 * len(slots) * self.fitter.schema.width
+        moments = fold_some(rows, partial(_means_by_group, len(slots) + 1), Moments.merge, footprint)
+        weight = moments.weight.sum(axis=0)
+        overall = (moments.weight * moments.mean).sum(axis=0) / np.where(weight > 0, weight, 1)
+        return np.where(moments.weight > 0, moments.mean, overall)
+
+
+def _fit_total(fitter: Fitter, summaries: Summaries) -> Projection | None:
+    """The pooled model from the groups' summaries, where that is as accurate as one from the rows."""
+    if summaries.form == "factor" or fitter.problem.fills_with_mean:
+        return None
+    total = summaries.total_scatter()
+    return fitter.fit_summary_if_accurate(total) if (total.squares > 1e-280).all() else None
+
+
+def _count_groups(block: Block) -> Counter[Level]:
+    return Counter({label: int(rows) for label, rows in block.categories[GROUP].weights(None).items()})
+
+
+def _merge_counts(columns: tuple[str, ...], first: Counter[Level], second: Counter[Level]) -> Counter[Level]:
+    first.update(second)
+    if len(first) > MAX_GROUPS:
+        raise DataError(
+            f"Option 'group_by': {listed(columns)} makes more than {MAX_GROUPS:,} groups, which is the limit. If it "
+            "holds an id, move it to 'keys'."
+        )
+    return first
+
+
+def _gathering(count: int, form: Form, patience: int, block: Block) -> Gathering:
+    return Gathering(count, form, patience, block.values, block.categories[GROUP].codes, block.weights)
+
+
+def _means_by_group(count: int, block: Block) -> Moments:
+    """Without the squares. Each mean is found about one of its values, so that a constant's is exact."""
+    values, width = row_major(block.values), block.values.shape[1]
+    weights = np.ones(len(values)) if block.weights is None else block.weights
+    weight, mean = np.zeros((count, width)), np.zeros((count, width))
+    for groups, rows in batches(block.categories[GROUP].codes, width):
+        own, own_weights = values[rows], weights[rows][:, None]
+        origin = np.where(weight[groups] > 0, mean[groups], np.nan_to_num(np.fmax.reduce(own, axis=1)))
+        weight[groups] += (own_weights @ np.isfinite(own))[:, 0]
+        sums = (own_weights @ np.nan_to_num(own - origin[:, None]))[:, 0]
+        mean[groups] = origin + sums / np.where(weight[groups] > 0, weight[groups], 1)
+    return Moments(len(values), weight, mean, np.zeros(1))

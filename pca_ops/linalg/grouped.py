@@ -1,0 +1,220 @@
+"""The summaries of many groups as one stack of arrays, so that no step loops over the groups in Python."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from pca_ops.linalg.rows import Array
+from pca_ops.linalg.summary import Form, Summary
+
+_CACHED_VALUES = 2**16
+_LONGEST_BATCH = 2048  # rows of one group
+
+
+def batches(slots: Array, width: int, depth: int = 1) -> Iterator[tuple[Array, Array]]:
+    """Groups that have equally many rows, with those rows' numbers as a (groups, rows) matrix.
+
+    `slots` numbers each row's group. A batch stays in cache, even if each group in it also takes `depth` rows of
+    results. A large group comes in several batches.
+    """
+    sizes = np.bincount(slots)
+    order = np.argsort(slots.astype(np.min_scalar_type(len(sizes))), kind="stable")  # A small type sorts by radix.
+    starts = np.cumsum(sizes) - sizes
+    present = np.flatnonzero(sizes)
+    by_size = present[np.argsort(sizes[present], kind="stable")]
+    longest = max(_LONGEST_BATCH, 4 * width)
+    for alike in np.split(by_size, np.flatnonzero(np.diff(sizes[by_size])) + 1) if len(slots) else ():
+        size = int(sizes[alike[0]])
+        for first in range(0, size, longest):
+            within = np.arange(first, min(first + longest, size))
+            for part in portions(len(alike), width * max(len(within), depth)):
+                yield alike[part], order[starts[alike[part], None] + within]
+
+
+def portions(count: int, values_each: int, most_values: int = _CACHED_VALUES) -> list[slice]:
+    """Slices that cover so many groups, a few at a time."""
+    step = max(1, most_values // values_each)
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+def row_major(values: Array) -> Array:
+    """The rows as float64, each in one piece, which is the order in which they are quick to gather."""
+    return np.ascontiguousarray(values, float)
+
+
+@dataclass(frozen=True)
+class Summaries:
+    """As `Summary`, with a first axis that runs over the groups. A group may have no rows."""
+
+    rows: Array
+    weight: Array
+    origin: Array
+    offset: Array
+    matrix: Array
+    form: Form
+
+    @classmethod
+    def empty(cls, count: int, width: int, form: Form) -> Self:
+        vectors = np.zeros((count, width)), np.zeros((count, width))
+        return cls(np.zeros(count, int), np.zeros(count), *vectors, np.zeros((count, width, width)), form)
+
+    @classmethod
+    def of(cls, values: Array, weights: Array | None, form: Form) -> Self:
+        """From (groups, rows, features), which it overwrites. Being one of the rows, the origin is never far off."""
+        count, rows, _ = values.shape
+        shares = np.ones((count, rows)) if weights is None else weights
+        origin, weight = values[np.arange(count), shares.argmax(axis=1)], shares.sum(axis=1)
+        values -= origin[:, None]
+        offset = (shares[:, None] @ values)[:, 0] / weight[:, None]
+        values -= offset[:, None]
+        if weights is not None:
+            values *= np.sqrt(weights)[:, :, None]
+        matrix = values if form == "factor" else values.swapaxes(1, 2) @ values
+        return cls(np.full(count, rows), weight, origin, offset, matrix, form)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def width(self) -> int:
+        return int(self.origin.shape[1])
+
+    @property
+    def mean(self) -> Array:
+        return self.origin + self.offset
+
+    @property
+    def squares(self) -> Array:
+        """Each feature's sum of squares about its group's mean."""
+        if self.form == "factor":
+            return np.asarray(np.einsum("gij,gij->gj", self.matrix, self.matrix))
+        return self.matrix.diagonal(axis1=1, axis2=2).copy()
+
+    def take(self, groups: slice | Array) -> Summaries:
+        """Some of the groups. A slice shares their memory."""
+        vectors = self.origin[groups], self.offset[groups]
+        return Summaries(self.rows[groups], self.weight[groups], *vectors, self.matrix[groups], self.form)
+
+    def one(self, slot: int) -> Summary:
+        vectors = self.origin[slot], self.offset[slot]
+        return Summary(int(self.rows[slot]), float(self.weight[slot]), *vectors, self.matrix[slot], self.form)
+
+    def add_rows(self, values: Array, slots: Array, weights: Array | None) -> None:
+        """Take in rows from `row_major`."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            for groups, rows in batches(slots, self.width, self.width):
+                own_weights = None if weights is None else weights[rows]
+                self._add(groups, Summaries.of(values.take(rows, axis=0), own_weights, self.form))
+
+    def add(self, slots: Array, other: Summaries) -> None:
+        """Merge each of the other's groups into the one that `slots` gives, or leave it out for -1."""
+        wanted = np.flatnonzero((slots >= 0) & (other.rows > 0))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for part in portions(len(wanted), self.width**2):
+                self._add(slots[wanted[part]], other.take(wanted[part]))
+
+    def _add(self, slots: Array, other: Summaries) -> None:
+        """As `Summary.merge`."""
+        before = self.weight[slots]
+        origin = np.where(before[:, None] > 0, self.origin[slots], other.origin)
+        share = other.weight / (before + other.weight)
+        shift = (other.origin - origin) + (other.offset - self.offset[slots])
+        between = shift * np.sqrt(before * share)[:, None]
+        offset = self.offset[slots] + shift * share[:, None]
+        self.origin[slots] = moved = origin + offset
+        self.offset[slots] = offset - (moved - origin)
+        self.rows[slots] += other.rows
+        self.weight[slots] += other.weight
+        if self.form == "factor":
+            stacked = np.concatenate([self.matrix[slots], other.matrix, between[:, None]], axis=1)
+            self.matrix[slots] = np.linalg.qr(stacked, mode="r")
+        else:
+            added = _outer(between)
+            added += other.matrix
+            self.matrix[slots] += added
+
+    def total_scatter(self) -> Summary:
+        """The summary of all rows, from a stack in scatter form."""
+        weight, heaviest = float(self.weight.sum()), self.weight.argmax()
+        origin = self.origin[heaviest]
+        means = (self.origin - origin) + self.offset
+        offset = self.weight @ means / weight
+        between = (means - offset) * np.sqrt(self.weight)[:, None]
+        parts = portions(len(self), 1, 256)  # Sums in two stages round less.
+        matrix = sum(self.matrix[part].sum(axis=0) for part in parts) + between.T @ between
+        return Summary(int(self.rows.sum()), weight, origin.copy(), offset, matrix, self.form)
+
+    def about_zero(self) -> Summaries:
+        """The same rows, decomposed without centring."""
+        shift = self.mean * np.sqrt(self.weight)[:, None]
+        if self.form == "factor":
+            matrix = np.concatenate([self.matrix, shift[:, None]], axis=1)
+        else:
+            matrix = self.matrix + _outer(shift)
+        return replace(self, origin=np.zeros_like(shift), offset=np.zeros_like(shift), matrix=matrix)
+
+    def regrouped(self, destinations: Array, width: int) -> Summaries:
+        """As `Summary.regrouped`."""
+        if np.array_equal(destinations, np.arange(width)):
+            return self
+        mixing = (destinations[:, None] == np.arange(width)).astype(float)
+        return replace(self, origin=self.origin @ mixing, offset=self.offset @ mixing, matrix=self.matrix @ mixing)
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    values: Array
+    slots: Array
+    weights: Array | None
+
+
+class Gathering:
+    """Summaries in the making. Rows wait until there are enough for each group's products to outweigh its merge."""
+
+    def __init__(self, count: int, form: Form, patience: int, values: Array, slots: Array, weights: Array | None):
+        """`patience` is the bytes of rows that may wait."""
+        self._shape, self._form, self._patience = (count, values.shape[1]), form, patience
+        self._waiting = [_Waiting(values, slots, weights)]
+        self._summaries: Summaries | None = None
+        self._settle_if_full()
+
+    def merge(self, other: Gathering) -> Gathering:
+        """Uses up both."""
+        if self._summaries is None:
+            self._summaries = other._summaries
+        elif other._summaries is not None:
+            self._summaries.add(np.arange(self._shape[0]), other._summaries)
+        self._waiting += other._waiting
+        self._settle_if_full()
+        return self
+
+    def settled(self) -> Summaries:
+        """The summaries of all rows so far."""
+        if self._summaries is None:
+            self._summaries = Summaries.empty(*self._shape, self._form)
+        if self._waiting:
+            slots = np.concatenate([part.slots for part in self._waiting])
+            weights = [part.weights for part in self._waiting if part.weights is not None]
+            values, start = np.empty((len(slots), self._shape[1])), 0
+            while self._waiting:
+                part = self._waiting.pop(0)
+                values[start : start + len(part.values)] = part.values
+                start += len(part.values)
+            self._summaries.add_rows(values, slots, np.concatenate(weights) if weights else None)
+        return self._summaries
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.settled()  # No row leaves an executor.
+        return vars(self)
+
+    def _settle_if_full(self) -> None:
+        if 8 * sum(part.values.size for part in self._waiting) >= self._patience:
+            self.settled()
+
+
+def _outer(vectors: Array) -> Array:
+    return np.asarray(np.einsum("gi,gj->gij", vectors, vectors))
