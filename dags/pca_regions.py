@@ -1,24 +1,18 @@
-"""One model for each region, from one mapped task."""
+"""One model for each region, from one task."""
 
 from airflow.sdk import DAG
 
 from pca_ops import PCAOperator
 
-REGION = "{{ task.partition.region }}"
-
 with DAG("pca_regions", schedule=None, tags=["pca"], doc_md=__doc__) as dag:
-    PCAOperator.partial(
+    PCAOperator(
         task_id="reduce",
-        source={
-            "conn_id": "warehouse",
-            "sql": "select * from customer_features where region = :region",
-            "parameters": {"region": REGION},
-        },
-        target={"conn_id": "warehouse", "table": f"ml.customer_pcs_{REGION}"},
-        model={"conn_id": "warehouse", "name": f"customers_{REGION}"},
+        source={"conn_id": "warehouse", "table": "customer_features"},
+        target={"conn_id": "warehouse", "table": "ml.regional_pcs"},
+        model={"conn_id": "warehouse", "name": "customers_by_region"},
         keys=["customer_id"],
         features=["spend_*", "visits_*"],
+        group_by=["region"],
         n_components=3,
         scale=True,
-        map_index_template=REGION,
-    ).expand(partition=[{"region": "north"}, {"region": "south"}])
+    )

@@ -129,8 +129,10 @@ class GroupedProjection(Projection):
         """As `restore`, given each row's slot."""
         values = np.empty((len(slots), len(self.features)))
         for groups, rows in batches(slots, values.shape[1], self.n_components):
-            standardised = (scores[rows] * self._score_units[groups, None]) @ self.all_components[groups]
-            values[rows] = standardised * self.scales[groups, None] + self._zero_rows[groups, None]
+            centre = self.centres[groups, None]
+            centred = scores[rows] - (centre - self._zero_rows[groups, None]) @ self._matrices[groups]
+            standardised = (centred * self._score_units[groups, None]) @ self.all_components[groups]
+            values[rows] = standardised * self.scales[groups, None] + centre
         if self._prepare:
             values = self._prepare.invert(values)
         return values.astype(scores.dtype, copy=False)

@@ -22,6 +22,7 @@ def test_one_target_with_one_variance_table_and_one_loadings_table(kind, request
     in_store = pca_ops.run(**grouped | {"group_by": ["model"], "mode": "fit"})
     by_number = pca_ops.run(**job, model=backend.store("other"), mode="fit", group_by="store")
     assert len(backend.read_location(by_number.loadings)) == 5 * 12
+    model = pca_ops.load_model(grouped["model"])
     for found in (result, in_store):
         variance, loadings = backend.read_location(found.variance), backend.read_location(found.loadings)
         assert variance["model_scope"].value_counts().to_dict() == {"group": 8, "pooled": 2}
@@ -29,7 +30,7 @@ def test_one_target_with_one_variance_table_and_one_loadings_table(kind, request
         joined = scores.merge(first, on="model").groupby("model", dropna=False)
         np.testing.assert_allclose(joined["pc_1"].var(), joined["explained_variance"].first())
         own = loadings[loadings["model"] == "A"].sort_values(["component", "feature"])
-        np.testing.assert_allclose(own["loading"], pca_ops.load_model(found.model).groups["A"].components.ravel())
+        np.testing.assert_allclose(own["loading"], model.groups["A"].components.ravel())
 
     pca_ops.run(**grouped | {"source": backend.write("none", frame[:0])}, partition={"ds": day}, on_empty="clear")
     assert len(backend.read("scores")) == len(frame)

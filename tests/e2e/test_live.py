@@ -58,7 +58,7 @@ def airflow(tmp_path_factory):
             for consumer in ("pca_consumer", "on_model", "on_partition"):
                 live.unpause(consumer)
             live.unpause("pca_warehouse")  # Its schedule starts today's run.
-            for dag_id in ("flaky", "handoff", "pca_regions", "pca_spending", "pca_visits"):
+            for dag_id in ("flaky", "handoff", "mapped", "pca_regions", "pca_spending", "pca_visits"):
                 live.trigger(dag_id)
             live.unpause("own")
             live.trigger("by_partition", partition_key="eu")
@@ -159,13 +159,13 @@ def test_no_secret_is_in_logs_rendered_fields_xcoms_or_assets(airflow):
     assert [secret for secret in ("s3cr3t", STORAGE_SECRET) if secret in shown] == []
 
 
-def test_each_region_gets_its_own_model(airflow):
-    tasks = airflow.tasks("pca_regions", run_of(airflow, "pca_regions"))
-    assert sorted(task["rendered_map_index"] for task in tasks) == ["north", "south"]
+def test_each_region_gets_its_own_model_from_one_task(airflow):
+    assert len(airflow.tasks("pca_regions", run_of(airflow, "pca_regions"))) == 1
     customers = airflow.warehouse.read("customer_features").sort_values("customer_id")
+    scores = airflow.warehouse.read_location({"sql": "select * from ml.regional_pcs order by 1"})
     for region, rows in customers.groupby("region"):
-        scores = airflow.warehouse.read_location({"sql": f"select * from ml.customer_pcs_{region} order by 1"})
-        assert_same_up_to_sign(scores_of(scores), standardised_scores(rows.filter(regex="^(spend|visits)_"), 3))
+        expected = standardised_scores(rows.filter(regex="^(spend|visits)_"), 3)
+        assert_same_up_to_sign(scores_of(scores[scores["region"] == region]), expected)
 
 
 @pytest.mark.parametrize(("dag_id", "table"), [("pca_spending", "spending_pcs"), ("pca_visits", "visit_pcs")])
@@ -309,7 +309,7 @@ def test_an_open_tab_follows_a_cleared_task_to_its_next_try(airflow, page):
 
 def test_each_mapped_task_has_its_own_report(airflow, page):
     for index, region in enumerate(["north", "south"]):
-        frame = open_tab(page, airflow, "pca_regions", f"reduce/mapped/{index}")
+        frame = open_tab(page, airflow, "mapped", f"reduce/mapped/{index}")
         assert f"customers_{region}" in frame.locator("header").inner_text()
         assert f"reduce [{region}]" in frame.locator("#task").inner_text()
 

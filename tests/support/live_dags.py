@@ -26,6 +26,17 @@ with DAG("by_partition", schedule=PartitionedAtRuntime()):
 with DAG("on_partition", schedule=PartitionedAssetTimetable(assets=asset_of({partitioned!r}["target"]))):
     task(task_id="note")(lambda: None)()
 
+with DAG("mapped", schedule=None):
+    REGION = "{{{{ task.partition.region }}}}"
+    PCAOperator.partial(
+        task_id="reduce", mode="fit", model={{"conn_id": "warehouse", "name": "customers_" + REGION}},
+        source={{
+            "conn_id": "warehouse", "sql": "select * from customer_features where region = :region",
+            "parameters": {{"region": REGION}},
+        }},
+        features=["spend_*"], n_components=3, map_index_template=REGION,
+    ).expand(partition=[{{"region": "north"}}, {{"region": "south"}}])
+
 with DAG("handoff", schedule=None):
     @task
     def use(model, target):
