@@ -49,11 +49,18 @@ def rows(name: str, workload: Workload, runs: dict[str, list[dict[str, Any]]]) -
         if error > (1e-4 if found is ours else 0.2):
             raise RuntimeError(f"{name}: the variances of {contender} are off by {error:.1e}")
         scores = None if found is ours else found[0].get("scores")
-        correlation = "" if scores is None else f"{ours[0]['scores'].corrwith(scores).abs().min():.6f}"
+        correlation = "" if scores is None else f"{_correlation(ours[0]['scores'], scores, workload.job):.6f}"
         ratio = seconds / statistics.median(run["seconds"] for run in ours)
         off = "" if found is ours and not workload.exact else f"{error:.0e}"
         cells = name, contender, f"{seconds:.2f}", f"{work:.2f}", f"{peak:,.0f}", f"{ratio:.1f}", off, correlation
         yield f"| {' | '.join(cells)} |"
+
+
+def _correlation(ours: Any, theirs: Any, job: dict[str, Any]) -> float:
+    """The lowest among the columns of scores. With groups, each has its own signs."""
+    if "group_by" in job:
+        ours, theirs = ours.abs(), theirs.abs()
+    return ours.corrwith(theirs).abs().min()
 
 
 def main() -> None:

@@ -147,6 +147,31 @@ def tuned(job: Job) -> Steps:
     yield pca.explained_variance_.tolist()
 
 
+def loop(job: Job) -> Steps:
+    """A scikit-learn PCA for each group, on its rows from one sort, and the pooled one that new groups need."""
+    import numpy as np
+    import polars as pl
+    import sklearn
+    from sklearn.decomposition import PCA
+
+    yield
+    sklearn.set_config(assume_finite=True, skip_parameter_validation=True)
+    frame = pl.read_parquet(job["source"])
+    keys = frame.select(*job["keys"], job["group_by"])
+    values, labels = frame.drop(keys.columns).to_numpy(order="c"), keys[job["group_by"]].to_numpy()
+    del frame
+    order = np.argsort(labels, kind="stable")
+    models, scores = {}, np.empty((len(values), job["n_components"]))
+    for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+        models[labels[rows[0]]] = pca = PCA(job["n_components"], svd_solver="covariance_eigh", copy=False)
+        scores[rows] = pca.fit_transform(values[rows])
+    pooled = PCA(job["n_components"], svd_solver="covariance_eigh").fit(values)
+    Path(f"{job['model']}.pickle").write_bytes(pickle.dumps((pooled, models)))
+    output = pl.DataFrame(_score_columns(scores)).with_columns(keys)
+    output.write_parquet(job["target"], compression="uncompressed", statistics=False)
+    yield pooled.explained_variance_.tolist()
+
+
 def _cheaper_solver(rows: int, width: int, wanted: float) -> str:
     """By their counts of operations. The default goes by the shape alone, and can take a full SVD for a fraction."""
     if wanted < 1:

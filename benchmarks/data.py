@@ -46,6 +46,19 @@ def table(rows: int, width: int, first: int = 0, kind: str = "", **options: obje
     return pa.table(columns)
 
 
+def grouped_parquet(folder: Path, rows: int, width: int, groups: int, largest_share: float = 0) -> str:
+    """Shuffled groups in the column `g`, each with a mean of its own. The first takes `largest_share` of the rows."""
+    path, partial = folder / f"{rows}-{width}-in-{groups}-{largest_share}.parquet", folder / "partial"
+    if path.exists():
+        return str(path)
+    random = np.random.default_rng(groups)
+    labels = np.where(random.random(rows) < largest_share, 0, random.permutation(rows) % groups)
+    values = matrix(rows, width) + random.standard_normal((groups, width))[labels]
+    columns = {f"f_{index}": column for index, column in enumerate(values.T)}
+    pq.write_table(pa.table({"id": np.arange(rows), "g": labels, **columns}), partial)
+    return str(partial.rename(path))
+
+
 def tables(rows: int, width: int, step: int = GROUP_ROWS, **options: object) -> Iterator[pa.Table]:
     return (table(min(step, rows - first), width, first, **options) for first in range(0, rows, step))
 

@@ -64,6 +64,11 @@ def mixed(folder: Path, out: Path) -> Iterator[Workload]:
     yield Workload(_job(out, str(source_of(shape, folder)), 10) | shape.options(), ("api", "tuned"))
 
 
+def grouped(folder: Path, out: Path, groups: int, largest_share: float = 0) -> Iterator[Workload]:
+    source = data.grouped_parquet(folder, 2_000_000, 30, groups, largest_share)
+    yield Workload(_job(out, source, 5, group_by="g"), ("api", "loop"))
+
+
 def window(folder: Path, out: Path) -> Iterator[Workload]:
     days = data.parquet(folder, 6_000_000, 128, files=30)
     for day, path in enumerate(sorted(Path(days).iterdir()), start=1):
@@ -156,6 +161,10 @@ WORKLOADS: dict[str, Callable[[Path, Path], Iterator[Workload]]] = {
     "1800-groups": partial(files, shape=(360_000, 200, 8), written={"group_rows": 200}, peers=()),
     "postgres-5m": partial(database, kind="postgres", shape=(5_000_000, 64, 8), peers=()),
     "mixed": mixed,
+    "group-by-10": partial(grouped, groups=10),
+    "group-by-5000": partial(grouped, groups=5000),
+    "group-by-50000": partial(grouped, groups=50_000),
+    "group-by-skewed": partial(grouped, groups=5000, largest_share=0.9),
     "window": window,
     "kernel-20k": partial(files, shape=(20_000, 20, 10), peers=("kernel_pca",), kernel=_kernel(2000)),
     "kernel-20k-1000": partial(files, shape=(20_000, 20, 10), peers=("kernel_pca",), kernel=_kernel(1000)),

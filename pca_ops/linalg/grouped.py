@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -46,6 +47,11 @@ def row_major(values: Array) -> Array:
     return np.ascontiguousarray(values, float)
 
 
+def matrix_shape(width: int, form: Form) -> tuple[int, ...]:
+    """That of one group's part of `Summaries.matrix`."""
+    return (width, width) if form == "factor" else (width * (width + 1) // 2,)
+
+
 @dataclass(frozen=True)
 class Summaries:
     """As `Summary`, with a first axis that runs over the groups. A group may have no rows."""
@@ -54,13 +60,13 @@ class Summaries:
     weight: Array
     origin: Array
     offset: Array
-    matrix: Array
+    matrix: Array  # each group's factor, or the upper triangle of its scatter as one row, which halves the memory
     form: Form
 
     @classmethod
     def empty(cls, count: int, width: int, form: Form) -> Self:
         vectors = np.zeros((count, width)), np.zeros((count, width))
-        return cls(np.zeros(count, int), np.zeros(count), *vectors, np.zeros((count, width, width)), form)
+        return cls(np.zeros(count, int), np.zeros(count), *vectors, np.zeros((count, *matrix_shape(width, form))), form)
 
     @classmethod
     def of(cls, values: Array, weights: Array | None, form: Form) -> Self:
@@ -73,7 +79,7 @@ class Summaries:
         values -= offset[:, None]
         if weights is not None:
             values *= np.sqrt(weights)[:, :, None]
-        matrix = values if form == "factor" else values.swapaxes(1, 2) @ values
+        matrix = values if form == "factor" else _packed(values.swapaxes(1, 2) @ values)
         return cls(np.full(count, rows), weight, origin, offset, matrix, form)
 
     def __len__(self) -> int:
@@ -92,7 +98,13 @@ class Summaries:
         """Each feature's sum of squares about its group's mean."""
         if self.form == "factor":
             return np.asarray(np.einsum("gij,gij->gj", self.matrix, self.matrix))
-        return self.matrix.diagonal(axis1=1, axis2=2).copy()
+        return self.matrix.take(_places(self.width).diagonal(), axis=1)
+
+    def scatters(self) -> Array:
+        """(groups, features, features), in new memory."""
+        if self.form == "factor":
+            return np.asarray(self.matrix.swapaxes(1, 2) @ self.matrix)
+        return self.matrix.take(_places(self.width), axis=1)
 
     def take(self, groups: slice | Array) -> Summaries:
         """Some of the groups. A slice shares their memory."""
@@ -100,8 +112,9 @@ class Summaries:
         return Summaries(self.rows[groups], self.weight[groups], *vectors, self.matrix[groups], self.form)
 
     def one(self, slot: int) -> Summary:
-        vectors = self.origin[slot], self.offset[slot]
-        return Summary(int(self.rows[slot]), float(self.weight[slot]), *vectors, self.matrix[slot], self.form)
+        """One group's summary, in scatter form."""
+        vectors, scatter = (self.origin[slot], self.offset[slot]), self.take(slice(slot, slot + 1)).scatters()[0]
+        return Summary(int(self.rows[slot]), float(self.weight[slot]), *vectors, scatter, "scatter")
 
     def add_rows(self, values: Array, slots: Array, weights: Array | None) -> None:
         """Take in rows from `row_major`."""
@@ -145,7 +158,8 @@ class Summaries:
         offset = self.weight @ means / weight
         between = (means - offset) * np.sqrt(self.weight)[:, None]
         parts = portions(len(self), 1, 256)  # Sums in two stages round less.
-        matrix = sum(self.matrix[part].sum(axis=0) for part in parts) + between.T @ between
+        within = np.sum([self.matrix[part].sum(axis=0) for part in parts], axis=0)
+        matrix = within[_places(self.width)] + between.T @ between
         return Summary(int(self.rows.sum()), weight, origin.copy(), offset, matrix, self.form)
 
     def about_zero(self) -> Summaries:
@@ -217,4 +231,23 @@ class Gathering:
 
 
 def _outer(vectors: Array) -> Array:
-    return np.asarray(np.einsum("gi,gj->gij", vectors, vectors))
+    return _packed(np.einsum("gi,gj->gij", vectors, vectors))
+
+
+def _packed(symmetric: Array) -> Array:
+    width = symmetric.shape[1]
+    return symmetric.reshape(-1, width * width).take(_triangle(width), axis=1)
+
+
+@lru_cache(4)
+def _triangle(width: int) -> Array:
+    """Where the upper triangle lies in a flat matrix."""
+    return np.flatnonzero(np.triu(np.ones((width, width), bool)))
+
+
+@lru_cache(4)
+def _places(width: int) -> Array:
+    """Where each entry of a symmetric matrix lies in its packed form."""
+    places = np.zeros((width, width), np.intp)
+    places.flat[_triangle(width)] = np.arange(len(_triangle(width)))
+    return np.asarray(np.maximum(places, places.T))

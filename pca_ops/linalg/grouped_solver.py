@@ -48,9 +48,8 @@ def all_squares(summaries: Summaries, scale: Array) -> Array:
 
 
 def _scaled_scatter(summaries: Summaries, scale: Array) -> Array:
-    scaled: Array = summaries.matrix / scale[:, None]
-    if summaries.form == "factor":
-        return np.asarray(scaled.swapaxes(1, 2) @ scaled)
+    scaled = summaries.scatters()
+    scaled /= scale[:, None]
     scaled /= scale[:, :, None]
     return scaled
 

@@ -88,6 +88,12 @@ class GroupedProjection(Projection):
     def slots(self) -> Slots:
         return Slots(self.groups.labels)
 
+    def least_explained(self, count: int) -> dict[str, float]:
+        """The groups whose models explain the smallest shares, by name."""
+        explained = self.groups.explained
+        worst = np.argsort(explained, kind="stable")[:count]
+        return {self.grouping.name(self.groups.labels[slot]): float(explained[slot]) for slot in worst}
+
     def of_group(self, slot: int) -> Projection:
         """One group's model, by itself."""
         groups, options, numbers = self.groups, self.options, self.schema.width

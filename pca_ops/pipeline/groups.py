@@ -65,12 +65,11 @@ def group_figures(model: GroupedProjection) -> dict[str, Any]:
     spread = None
     if labels:
         spread = {"min": float(explained.min()), "median": float(np.median(explained)), "max": float(explained.max())}
-    worst = np.argsort(explained, kind="stable")[:MOST_NAMED]
     return {
         "columns": grouping.columns,
         "with_model": len(labels),
         "explained": spread,
-        "worst": {grouping.name(labels[slot]): float(explained[slot]) for slot in worst},
+        "worst": model.least_explained(MOST_NAMED),
         **{reason: {"count": len(own), "first": grouping.first_names(own)} for reason, own in model.left_out.items()},
     }
 

@@ -31,6 +31,7 @@ from pca_ops.report.content import (
     ScreeBar,
     Standing,
 )
+from pca_ops.report.groups import group_figures
 from pca_ops.report.wording import storable
 from pca_ops.result import Result
 from pca_ops.spec.job import Job
@@ -57,6 +58,7 @@ def of_model(version: Version, location: Location, standing: Standing | None = N
         components=[] if model.kernel else _components(model, shares),
         scores=_scores(version.sample_scores),
         alignment=_comparison(version.alignment),
+        groups=group_figures(model),
     )
 
 
@@ -70,6 +72,7 @@ def of_run(job: Job, result: Result, version: Version, sample_scores: Array) -> 
             "run": _run_figures(result),
             "alignment": _comparison(result.alignment),
             "drift": _drift(result.drift, result.refused),
+            "groups": group_figures(version.projection, result),
         }
     )
 

@@ -14,6 +14,7 @@ MAX_CHANGED = 1000
 MAX_NAMES = 8
 MAX_POINTS = 500
 MAX_SCORE = 1e150
+SPREAD_BARS = 40
 
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
@@ -95,6 +96,19 @@ class DriftFigures(Part):
     n_gap_columns: Count = 0
 
 
+class GroupFigures(Part):
+    """How well each group's model does, and which groups have none."""
+
+    with_model: Count
+    without_model: list[tuple[Text, Count]] = Field(max_length=MAX_NAMES)  # by reason
+    median: Share | None = None  # of the shares that the groups' models explain
+    spread: list[Share] = Field(default=[], max_length=SPREAD_BARS)  # of the groups, in even steps of that share
+    worst: list[tuple[Text, Share]] = Field(default=[], max_length=MAX_NAMES)
+    drift_judged: Count = 0
+    drifted: Count = 0
+    most_drifted: list[tuple[Text, Share]] = Field(default=[], max_length=MAX_NAMES)
+
+
 class RunFigures(Part):
     """What a run read and wrote."""
 
@@ -125,6 +139,7 @@ class Report(Part):
     run: RunFigures | None = None
     alignment: Comparison | None = None
     drift: DriftFigures | None = None
+    groups: GroupFigures | None = None
 
     @classmethod
     def read(cls, value: Any) -> Self:

@@ -8,7 +8,8 @@ import pytest
 import sklearn
 
 import pca_ops
-from benchmarks.contenders import tuned
+from benchmarks.contenders import loop, tuned
+from benchmarks.data import grouped_parquet
 from benchmarks.drawn.shapes import draw
 from benchmarks.drawn.sources import write_source
 
@@ -41,3 +42,15 @@ def test_the_peer_writes_the_rows_that_we_write(shape, tmp_path):
         assert ours[key].tolist() == peer[key].tolist()
     for name in peer.filter(like="pc_"):
         np.testing.assert_allclose(ours[name].abs(), peer[name].abs(), atol=1e-2 * peer[name].std())
+
+
+def test_the_loop_over_groups_writes_the_rows_that_we_write(tmp_path):
+    job = {"source": grouped_parquet(tmp_path, 4000, 8, 10, 0.8), "model": str(tmp_path / "model"), "keys": ["id"]}
+    job |= {"features": ["f_*"], "group_by": "g", "n_components": 3}
+    result = pca_ops.run(**job, target=tmp_path / "ours.parquet")
+    with sklearn.config_context():
+        *_, variances = loop({**job, "target": str(tmp_path / "peer.parquet")})
+
+    ours, peer = (pd.read_parquet(tmp_path / f"{side}.parquet") for side in ("ours", "peer"))
+    np.testing.assert_allclose(ours[peer.columns].abs(), peer.abs(), atol=1e-8)
+    np.testing.assert_allclose(result.explained_variance, variances)

@@ -344,9 +344,9 @@ def test_a_stored_model_is_never_used_with_other_groups(run, job):
 def test_too_many_groups_are_refused_with_the_memory_that_they_need():
     frame = pd.DataFrame(np.random.default_rng(0).standard_normal((3000, 40))).assign(store=np.arange(3000) // 2)
     options = {"group_by": {"columns": "store", "min_rows": 2}, "n_components": 1}
-    with pytest.raises(OptionError, match=r"1,500 groups with 40 features needs 22 MB.*memory='22MB'"):
+    with pytest.raises(OptionError, match=r"1,500 groups with 40 features needs 19 MB.*memory='19MB'"):
         pca_ops.fit(frame, **options, memory="16MB")
-    assert len(pca_ops.fit(frame, **options, memory="22MB").groups) == 1500
+    assert len(pca_ops.fit(frame, **options, memory="19MB").groups) == 1500
     with pytest.raises(DataError, match="over the limit of 250,000,000"):
         pca_ops.fit(pd.DataFrame(np.ones((3000, 410))).assign(store=frame["store"]), **options, memory="99GB")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,7 +15,7 @@ from pca_ops.fitting.calibrate import FOLDS
 from pca_ops.fitting.fitter import Fitter
 from pca_ops.fitting.groups.align import facing_pooled
 from pca_ops.linalg.categories import Level
-from pca_ops.linalg.grouped import Summaries, portions
+from pca_ops.linalg.grouped import Summaries, matrix_shape, portions
 from pca_ops.linalg.grouped_solver import Spectra, all_squares, solve_each
 from pca_ops.linalg.krylov import kept_count
 from pca_ops.linalg.rank import count_above_noise
@@ -36,6 +37,10 @@ RunTasks = Callable[[Iterable[Callable[[], Any]]], Iterable[Any]]  # gives each 
 
 class GroupSource(Protocol):
     """A fit's rows, or the stored summaries that stand for them."""
+
+    @property
+    def form(self) -> Form:
+        """That of `summaries`."""
 
     def sizes(self) -> Mapping[Level, int]:
         """The number of rows in each group."""
@@ -77,7 +82,7 @@ class GroupFitter:
     def _fit_all(self, labels: list[Level]) -> tuple[Projection, GroupModels, Array]:
         """The pooled model, one for each label, and for each the reason why it is of no use, if any."""
         options, wanted = self.fitter.options, self.fitter.wanted
-        check_size(len(labels), self._width, wanted if isinstance(wanted, int) else 1, options.memory)
+        check_size(len(labels), self._width, wanted if isinstance(wanted, int) else 1, self.source.form, options.memory)
         with_rest = self.source.summaries(Slots(labels))
         summaries = with_rest.take(slice(len(labels)))
         if not (with_rest.squares < 1e290).all():
@@ -88,7 +93,7 @@ class GroupFitter:
         pooled = replace(self.source.pooled(pooled_fitter, with_rest), options=options.of_model())
 
         count = pooled.n_components
-        check_size(len(labels), self._width, count, options.memory)
+        check_size(len(labels), self._width, count, self.source.form, options.memory)
         if options.monitor:
             states[np.minimum(groups.n_rows, groups.total_weight) < 2 * (count + FOLDS)] = _TOO_SMALL
         states[(states == _FITTED) & (groups.n_rows < count + options.center)] = _LOW_RANK
@@ -97,9 +102,11 @@ class GroupFitter:
         usable = np.flatnonzero(states == _FITTED)
         inexact = self._solve(summaries, usable, usable, groups, states)
         del summaries, with_rest
-        if len(inexact) and options.solver != "covariance":
-            factors = self.source.factors(Slots([labels[slot] for slot in inexact]))
-            self._solve(factors, np.arange(len(inexact)), inexact, groups, states)
+        if options.solver != "covariance":
+            for turn in portions(len(inexact), 8 * self._width**2, options.memory // 3):
+                slots = inexact[turn]
+                factors = self.source.factors(Slots([labels[slot] for slot in slots]))
+                self._solve(factors, np.arange(len(slots)), slots, groups, states)
         return pooled, groups, states
 
     @cached_property
@@ -205,14 +212,10 @@ class GroupFitter:
         return replace(model, groups=replace(model.groups, held_out=np.concatenate([np.empty((0, 2, 2)), *parts])))
 
 
-def first_form(fitter: Fitter) -> Form:
-    """The form of summary to try first."""
-    return "factor" if fitter.options.solver == "svd" else "scatter"
-
-
-def check_size(groups: int, width: int, components: int, memory: int) -> None:
+def check_size(groups: int, width: int, components: int, form: Form, memory: int) -> None:
     """Refuse more groups and features than the limit, or than the budget holds."""
     work = f"A fit of {groups:,} groups with {width:,} features"
     if groups * width**2 > MAX_ENTRIES:
         raise DataError(f"{work} is over the limit of {MAX_ENTRIES:,} for groups × features². Use fewer of either.")
-    require_memory(8 * groups * width * (width + components + 4), memory, work, "use fewer groups or features")
+    held = 8 * groups * (math.prod(matrix_shape(width, form)) + width * (components + 4))
+    require_memory(held * 3 // 2, memory, work, "use fewer groups or features")  # A third is for the rows in flight.

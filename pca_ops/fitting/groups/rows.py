@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,9 +13,9 @@ from pca_ops.errors import DataError, listed
 from pca_ops.fitting.calibrate import FOLDS, calibrate
 from pca_ops.fitting.fitter import Fitter
 from pca_ops.fitting.groups.calibrate import folds_of, held_out_frames, mean_and_variance
-from pca_ops.fitting.groups.fitter import RunTasks, first_form
+from pca_ops.fitting.groups.fitter import RunTasks
 from pca_ops.linalg.categories import Level
-from pca_ops.linalg.grouped import Gathering, Summaries, batches, row_major
+from pca_ops.linalg.grouped import Gathering, Summaries, batches, matrix_shape, row_major
 from pca_ops.linalg.rows import Array, Block, Dense, Derived, Rows, add_into, fold_some
 from pca_ops.linalg.summary import Form, Moments
 from pca_ops.model.grouping import GROUP, Slots
@@ -48,6 +49,10 @@ class RowGroups:
     rows: Rows
     _means: dict[Level, Array] = field(default_factory=dict)  # what fills each group's gaps, once a pass has told
 
+    @property
+    def form(self) -> Form:
+        return "factor" if self.fitter.options.solver == "svd" else "scatter"
+
     def sizes(self) -> Counter[Level]:
         return fold_some(self.rows, _count_groups, partial(_merge_counts, self.fitter.schema.groups))
 
@@ -55,7 +60,7 @@ class RowGroups:
         """The last is of all other rows."""
         if self.fitter.problem.fills_with_mean:
             self._means.update(zip(slots.labels, self._find_means(slots), strict=False))
-        return self._gather(self._numbered(slots, keeps_others=True), len(slots) + 1, first_form(self.fitter))
+        return self._gather(self._numbered(slots, keeps_others=True), len(slots) + 1, self.form)
 
     def factors(self, slots: Slots) -> Summaries:
         return self._gather(self._numbered(slots), len(slots), "factor")
@@ -79,8 +84,8 @@ class RowGroups:
         return Derived(self.rows, _Numbered(slots, means, keeps_others))
 
     def _gather(self, numbered: Rows, count: int, form: Form) -> Summaries:
-        footprint = 8 * count * self.fitter.problem.width**2
-        patience = min(footprint, self.fitter.options.memory // 12)
+        footprint = 8 * count * math.prod(matrix_shape(self.fitter.problem.width, form))
+        patience = min(2 * footprint, self.fitter.options.memory // 12)
         gather = partial(_gathering, count, form, patience)
         return fold_some(Dense(numbered), gather, Gathering.merge, footprint).settled()
 

@@ -16,6 +16,7 @@ from pca_ops.fitting.groups.rows import RowGroups
 from pca_ops.linalg.categories import Level
 from pca_ops.linalg.grouped import Summaries
 from pca_ops.linalg.rows import Array, Rows
+from pca_ops.linalg.summary import Form
 from pca_ops.model.grouping import Grouping, Slots, in_label_order
 from pca_ops.model.groups import GroupedProjection
 from pca_ops.model.projection import Projection
@@ -33,7 +34,7 @@ class PartitionGroups:
     def of(cls, fitter: Fitter, grouping: Grouping, prepared: Rows) -> PartitionGroups:
         source, width = RowGroups(fitter, prepared), fitter.problem.width
         labels = in_label_order(source.sizes())
-        check_size(len(labels), width, width, fitter.options.memory)  # A fit holds the window's stack beside this one.
+        check_size(len(labels), width, 0, "factor", fitter.options.memory)
         return cls(grouping, labels, source.factors(Slots(labels)))
 
     def regrouped(self, destinations: Array, width: int) -> PartitionGroups:
@@ -48,6 +49,7 @@ class StoredGroups:
     count: int
     width: int
     fit_pooled: Callable[[Fitter], Projection]
+    form: Form = "factor"
 
     def sizes(self) -> Counter[Level]:
         sizes: Counter[Level] = Counter()
