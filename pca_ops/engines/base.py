@@ -64,6 +64,9 @@ class SourceRows(Rows, Protocol):
     def key_schema(self) -> pa.Schema | None:
         """None where only the keys' values tell their types, and no pass has been made."""
 
+    def only_groups(self) -> AbstractContextManager[Rows | None]:
+        """Every row's group without its features, where the source can give that far sooner."""
+
     def stage(self, scorer: Scorer, target: Target, replacement: Replacement) -> AbstractContextManager[Staged]: ...
 
 

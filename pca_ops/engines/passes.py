@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -29,7 +29,7 @@ from pca_ops.errors import PCAError
 from pca_ops.linalg.categories import Categories
 from pca_ops.linalg.rows import Array, Block, T, merge_optional
 from pca_ops.linalg.sample import Sample
-from pca_ops.model.features import ListColumn
+from pca_ops.model.features import FeatureSchema, ListColumn
 
 _SAMPLE_ROWS = 500
 _SAMPLE_VALUES = 1_000_000
@@ -107,6 +107,13 @@ class LocalRows:
     def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
         work = _Work("Fitting", lambda block, keys: reduce(block), self._budget.workers(footprint), merge)
         return merge_all(merge, self._pass(work))
+
+    def only_groups(self) -> AbstractContextManager[LocalRows | None]:
+        if not isinstance(self._source, Peekable):  # Any other may give other rows when it is asked again.
+            return nullcontext()
+        groups = self.selection.features.groups
+        selection = Selection(FeatureSchema((), groups=groups), float32=False, missing="error", keys=list(groups))
+        return closing(LocalRows(self._source, selection, self._budget, self._control, many_passes=False, start=0))
 
     @contextmanager
     def stage(self, scorer: Scorer, target: Target, replacement: Replacement) -> Iterator[Staged]:

@@ -14,12 +14,11 @@ from pca_ops.fitting.drift import with_gap_shares
 from pca_ops.fitting.findings import log_alignment, log_findings
 from pca_ops.fitting.fitter import Fitter
 from pca_ops.fitting.groups.align import align_with_groups, same_fit_with_groups
-from pca_ops.fitting.groups.rows import RowGroups
 from pca_ops.linalg.rows import Array
 from pca_ops.model.projection import Projection
 from pca_ops.model.version import Fit, Version
 from pca_ops.pipeline.agreement import check_options
-from pca_ops.pipeline.groups import fit_groups, grouping_read
+from pca_ops.pipeline.groups import fit_groups_on_rows
 from pca_ops.pipeline.plan import Plan
 from pca_ops.spec.job import Job
 from pca_ops.store.versions import ModelStore
@@ -40,7 +39,7 @@ def fit_rows(plan: Plan, rows: SourceRows) -> Fit:
     prepared = fitter.prepared(rows)
     model: Projection
     if read.schema.groups:
-        model = fit_groups(fitter, grouping_read(rows), RowGroups(fitter, prepared))
+        model = fit_groups_on_rows(fitter, rows)
     else:
         model = fitter.fit(prepared)
         if plan.job.monitor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -16,6 +17,7 @@ from pca_ops.engines.threads import in_order
 from pca_ops.errors import DataError, listed
 from pca_ops.fitting.fitter import Fitter
 from pca_ops.fitting.groups.fitter import GroupFitter, GroupSource
+from pca_ops.fitting.groups.rows import RowGroups
 from pca_ops.linalg.rows import read_through
 from pca_ops.model.grouping import MOST_NAMED, Grouping, in_label_order
 from pca_ops.model.groups import GroupedProjection
@@ -27,6 +29,14 @@ def fit_groups(fitter: Fitter, grouping: Grouping, source: GroupSource) -> Group
     """A model for each group, solved on the job's threads."""
     threads = Budget.of(fitter.options).threads
     return GroupFitter(fitter, grouping, source, partial(in_order, workers=threads, threads=threads)).fit()
+
+
+def fit_groups_on_rows(fitter: Fitter, rows: SourceRows) -> GroupedProjection:
+    """The same, on a run's own rows."""
+    read = rows.selection
+    every_row_counts = not read.weight and "drop" not in read.gap_rules
+    with rows.only_groups() if every_row_counts else nullcontext() as only_groups:
+        return fit_groups(fitter, grouping_read(rows), RowGroups(fitter, fitter.prepared(rows), only_groups))
 
 
 def grouping_read(rows: SourceRows) -> Grouping:

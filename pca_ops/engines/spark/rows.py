@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
@@ -77,6 +77,9 @@ class SparkRows:
     def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
         folded = self.each(lambda rows: rows.fold(reduce, merge, footprint), merge, "Fitting", footprint)
         return cast("T | None", folded)
+
+    def only_groups(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def stage(self, scorer: Scorer, target: Target, replacement: Replacement) -> AbstractContextManager[Staged]:
         return cast(Output, self._output).stage(self, scorer, replacement)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
-from pca_ops.errors import DataError, listed
+from pca_ops.errors import DataError
 from pca_ops.fitting.calibrate import FOLDS, calibrate
 from pca_ops.fitting.fitter import Fitter
 from pca_ops.fitting.groups.calibrate import folds_of, held_out_frames, mean_and_variance
@@ -23,6 +24,36 @@ from pca_ops.model.groups import GroupedProjection, filled_by_group
 from pca_ops.model.projection import Projection
 
 MAX_GROUPS = 1_000_000
+
+
+@dataclass(frozen=True)
+class _Counts:
+    """The rows in each group."""
+
+    places: dict[Level, int]  # in `rows`
+    rows: Array
+
+    @classmethod
+    def of(cls, block: Block) -> _Counts:
+        found = block.categories[GROUP]
+        rows = np.bincount(found.codes, minlength=len(found.levels))
+        return cls({}, rows[:0])._with(compress(found.levels, rows.tolist()), rows[rows > 0])
+
+    def merge(self, other: _Counts) -> _Counts:
+        """May change this one."""
+        return self._with(other.places, other.rows)
+
+    def _with(self, labels: Iterable[Level], rows: Array) -> _Counts:
+        places = self.places
+        found = [places.setdefault(label, len(places)) for label in labels]
+        if len(places) > MAX_GROUPS:
+            raise DataError(
+                f"Option 'group_by' makes more than {MAX_GROUPS:,} groups, which is the limit. If it names an id, move "
+                "that to 'keys'."
+            )
+        totals = np.pad(self.rows, (0, len(places) - len(self.rows)))
+        np.add.at(totals, np.array(found, np.intp), rows)
+        return _Counts(places, totals)
 
 
 @dataclass(frozen=True)
@@ -47,14 +78,16 @@ class RowGroups:
 
     fitter: Fitter
     rows: Rows
+    only_groups: Rows | None = None  # the same rows without their features, where those are quicker to count
     _means: dict[Level, Array] = field(default_factory=dict)  # what fills each group's gaps, once a pass has told
 
     @property
     def form(self) -> Form:
         return "factor" if self.fitter.options.solver == "svd" else "scatter"
 
-    def sizes(self) -> Counter[Level]:
-        return fold_some(self.rows, _count_groups, partial(_merge_counts, self.fitter.schema.groups))
+    def sizes(self) -> dict[Level, int]:
+        counts = fold_some(self.only_groups or self.rows, _Counts.of, _Counts.merge)
+        return dict(zip(counts.places, counts.rows.tolist(), strict=True))
 
     def summaries(self, slots: Slots) -> Summaries:
         """The last is of all other rows."""
@@ -105,20 +138,6 @@ def _fit_total(fitter: Fitter, summaries: Summaries) -> Projection | None:
         return None
     total = summaries.total_scatter()
     return fitter.fit_summary_if_accurate(total) if (total.squares > 1e-280).all() else None
-
-
-def _count_groups(block: Block) -> Counter[Level]:
-    return Counter({label: int(rows) for label, rows in block.categories[GROUP].weights(None).items()})
-
-
-def _merge_counts(columns: tuple[str, ...], first: Counter[Level], second: Counter[Level]) -> Counter[Level]:
-    first.update(second)
-    if len(first) > MAX_GROUPS:
-        raise DataError(
-            f"Option 'group_by': {listed(columns)} makes more than {MAX_GROUPS:,} groups, which is the limit. If it "
-            "holds an id, move it to 'keys'."
-        )
-    return first
 
 
 def _gathering(count: int, form: Form, patience: int, block: Block) -> Gathering:
