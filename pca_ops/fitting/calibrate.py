@@ -10,10 +10,11 @@ import numpy as np
 
 from pca_ops.errors import DataError
 from pca_ops.fitting.fitter import Fitter
+from pca_ops.fitting.monitor import cached_slices
 from pca_ops.fitting.routes import forms_to_try
 from pca_ops.fitting.tails import Tails
 from pca_ops.linalg.mixed import summarize_block
-from pca_ops.linalg.rows import Array, Block, Dense, Derived, Rows, count_by_reading, fold_some, merge_optional
+from pca_ops.linalg.rows import Array, Block, Derived, Rows, count_by_reading, fold_some, merge_optional
 from pca_ops.linalg.summary import Form, Summary
 from pca_ops.model.calibration import Calibration, Distribution
 from pca_ops.model.projection import Projection
@@ -53,7 +54,7 @@ def calibrate(model: Projection, fitter: Fitter, prepared: Rows) -> Projection:
         models = _held_out_models(fitter, summaries)
     else:
         models = {fold: fitter.fit(Derived(rows, partial(_without, count, fold))) for fold in range(FOLDS)}
-    held_out = fold_some(Dense(rows), partial(_judge_folds, count, models, _least_variance(model)), _HeldOut.merge)
+    held_out = fold_some(rows, partial(_judge_folds, count, models, _least_variance(model)), _HeldOut.merge)
     return replace(model, calibration=held_out.calibration())
 
 
@@ -120,7 +121,7 @@ def _summarize_folds(count: int, form: Form, block: Block) -> dict[int, Summary]
 
 
 def _merge_folds(first: dict[int, Summary], second: dict[int, Summary]) -> dict[int, Summary]:
-    return first | {fold: first[fold].merge(part) if fold in first else part for fold, part in second.items()}
+    return first | {fold: first[fold].absorb(part) if fold in first else part for fold, part in second.items()}
 
 
 def _judge_folds(count: int, models: dict[int, Projection], least_variance: float, block: Block) -> _HeldOut:
@@ -129,8 +130,13 @@ def _judge_folds(count: int, models: dict[int, Projection], least_variance: floa
 
 
 def _judge_rows(model: Projection, least_variance: float, block: Block) -> _HeldOut:
-    t2, residuals = _t2_and_residuals(model, least_variance, model.step(Scale).apply(block).values)
-    spe = np.einsum("ij,ij->i", residuals, residuals)
+    scale = model.step(Scale)
+
+    def measure(part: Block) -> tuple[Array, Array]:
+        t2, residuals = _t2_and_residuals(model, least_variance, scale.apply(part).values)
+        return t2, np.einsum("ij,ij->i", residuals, residuals)
+
+    t2, spe = map(np.concatenate, zip(*map(measure, cached_slices(block, len(model.features))), strict=True))
     weights = np.ones(len(spe)) if block.weights is None else block.weights
     sums = np.array([weights.sum(), weights @ spe, weights @ spe**2])
     return _HeldOut(sums, Distribution.of(t2, weights), Distribution.of(spe, weights), len(spe))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,8 @@ from pca_ops.model.features import FeatureSchema, positions
 from pca_ops.model.projection import Projection
 from pca_ops.model.steps import Project, Scale
 
-_ROW_COLUMNS = ("t2", "spe", "is_outlier", "top_feature")
+_CACHED_VALUES = 2**17
+_LEAST_ROWS = 256  # Fewer make the products slow.
 
 
 @dataclass(frozen=True)
@@ -89,46 +91,50 @@ class Limits:
 
     def judge(self, block: Block) -> RowStatistics:
         """Each row's statistics, and whether either is over its limit."""
-        if not self.model.encode:
-            return self._judge_dense(block)
-        parts = [self._judge_dense(part) for part in block.slices(len(self.model.features))]
-        columns = [np.concatenate([getattr(part, name) for part in parts]) for name in _ROW_COLUMNS]
-        t2, spe, is_outlier, top_feature = columns
-        return RowStatistics(
-            t2, spe, is_outlier, top_feature, reduce(Outliers.merge, (part.outliers for part in parts))
-        )
-
-    def _judge_dense(self, block: Block) -> RowStatistics:
         encode = self.model.encode
         if self.positions is not None:
             block = replace(block, values=block.values[:, self.positions])
-        components, standardised = self.model.components, self.model.standardised(block)
-        scores = standardised @ components.T
-        weighted = scores @ self.precision
-        t2 = np.einsum("ij,ij->i", scores, weighted)
-        shares = np.square(standardised - scores @ components)
-        spe = shares.sum(axis=1)
-        # Each feature's part in the two statistics, each as a share of its limit.
-        standardised *= (weighted * (self.spe / self.t2)) @ components
-        shares += standardised
-        if encode:
-            shares = np.add.reduceat(shares, np.cumsum([0, *[1] * self.model.schema.width, *encode.sizes[:-1]]), axis=1)
-        top_feature, over_t2, over_spe = shares.argmax(axis=1), t2 > self.t2, spe > self.spe
+        parts = [self._measure(part) for part in cached_slices(block, len(self.model.features))]
+        t2, spe, score_squares, top_feature = map(np.concatenate, zip(*parts, strict=True))
+        over_t2, over_spe = t2 > self.t2, spe > self.spe
         is_outlier = over_t2 | over_spe
         outliers = Outliers(
             rows=len(t2),
             over_t2=int(over_t2.sum()),
             over_spe=int(over_spe.sum()),
-            by_feature=np.bincount(top_feature[is_outlier], minlength=shares.shape[1]),
-            squares=float(np.square(scores).sum() + spe.sum()),
+            by_feature=np.bincount(top_feature[is_outlier], minlength=len(self.names)),
+            squares=float(score_squares.sum() + spe.sum()),
             residual_squares=float(spe.sum()),
             unseen=encode.count_unseen(block) if encode else np.zeros(0, int),
         )
         return RowStatistics(t2, spe, is_outlier, top_feature, outliers)
 
+    def _measure(self, block: Block) -> tuple[Array, Array, Array, Array]:
+        """Each row's T², squared residual, squared scores, and the feature that is most to blame."""
+        components, standardised = self.model.components, self.model.standardised(block)
+        scores = standardised @ components.T
+        weighted = scores @ self.precision
+        shares = scores @ components
+        shares -= standardised
+        shares *= shares
+        spe = shares @ np.ones(shares.shape[1])
+        # Each feature's part in the two statistics, each as a share of its limit.
+        standardised *= (weighted * (self.spe / self.t2)) @ components
+        shares += standardised
+        if encode := self.model.encode:
+            shares = np.add.reduceat(shares, np.cumsum([0, *[1] * self.model.schema.width, *encode.sizes[:-1]]), axis=1)
+        t2, score_squares = np.einsum("ij,ij->i", scores, weighted), np.einsum("ij,ij->i", scores, scores)
+        return t2, spe, score_squares, shares.argmax(axis=1)
+
     def count(self, block: Block) -> Outliers:
         """Only the counts."""
         return self.judge(block).outliers
+
+
+def cached_slices(block: Block, width: int) -> Iterator[Block]:
+    """The block in parts that stay in the processor's cache while several steps work on them."""
+    step = max(_LEAST_ROWS, _CACHED_VALUES // width)
+    return (block.part(slice(start, start + step)) for start in range(0, len(block.values), step))
 
 
 def _allowing_for_tails(normal_limit: float, seen: Distribution | None, rows: int, alpha: float) -> float:

@@ -202,8 +202,8 @@ def _add_outer(matrix: Array, left: Array, right: Array) -> None:
 def _moments(values: Array, weights: Array, has_gaps: bool) -> Array:
     """The weight, mean and sum of squares of a few columns."""
     origin = values[weights.argmax()].astype(float)
-    for column in np.flatnonzero(np.isnan(origin)):
-        origin[column] = np.nan_to_num(np.fmax.reduce(values[:, column]))
+    if (lacking := np.isnan(origin)).any():
+        origin[lacking] = np.nan_to_num(np.fmax.reduce(values[:, lacking]))
     centred = np.subtract(values, origin)
     weight = np.full(len(origin), weights.sum())
     if has_gaps:
