@@ -43,19 +43,26 @@ class _HeldOut:
         return Calibration(float(mean), float(max(second / weight - mean**2, 0)), self.t2, self.spe, self.rows)
 
 
+def fit_and_calibrate(fitter: Fitter, prepared: Rows) -> Projection:
+    """A fit with its limits. The folds' summaries add up to the fit's, so one pass serves both where it can."""
+    if not fitter.problem.fills_with_mean and "scatter" in _forms_of_folds(fitter, prepared):
+        folds = _fold_summaries(prepared, fitter, "scatter")
+        if model := fitter.fit_summary_if_accurate(reduce(Summary.merge, folds.values())):
+            return _with_limits(model, _held_out_models(_for_folds(model, fitter), folds), prepared)
+        del folds
+    return calibrate(fitter.fit(prepared), fitter, prepared)
+
+
 def calibrate(model: Projection, fitter: Fitter, prepared: Rows) -> Projection:
     """The model with limits from folds of its rows. They are contiguous, as a time series' neighbours are alike."""
     fitter = _for_folds(model, fitter)
-    count, width = count_by_reading(prepared), len(model.features)
-    rows = Derived(prepared, model.step(Fill).apply)
-    if forms_to_try(rows, fitter.problem, fitter.wanted) and 3 * FOLDS * 8 * width**2 <= fitter.options.memory:
+    count, rows = count_by_reading(prepared), Derived(prepared, model.step(Fill).apply)
+    if _forms_of_folds(fitter, rows):
         form: Form = "factor" if model.training.solver == "svd" else "scatter"
-        summaries = fold_some(rows, partial(_summarize_folds, count, form), _merge_folds, 16 * width**2)
-        models = _held_out_models(fitter, summaries)
+        models = _held_out_models(fitter, _fold_summaries(rows, fitter, form))
     else:
         models = {fold: fitter.fit(Derived(rows, partial(_without, count, fold))) for fold in range(FOLDS)}
-    held_out = fold_some(rows, partial(_judge_folds, count, models, _least_variance(model)), _HeldOut.merge)
-    return replace(model, calibration=held_out.calibration())
+    return _with_limits(model, models, rows)
 
 
 def calibrate_on_summaries(
@@ -75,6 +82,23 @@ def calibrate_on_summaries(
         for fold, summary in folds.items()
     )
     return replace(model, calibration=reduce(_HeldOut.merge, parts).calibration())
+
+
+def _forms_of_folds(fitter: Fitter, rows: Rows) -> list[Form]:
+    """The fit's forms of summary; none where the budget cannot hold one for each fold."""
+    if 3 * FOLDS * 8 * fitter.problem.width**2 > fitter.options.memory:
+        return []
+    return forms_to_try(rows, fitter.problem, fitter.wanted)
+
+
+def _fold_summaries(rows: Rows, fitter: Fitter, form: Form) -> dict[int, Summary]:
+    summarize = partial(_summarize_folds, count_by_reading(rows), form)
+    return fold_some(rows, summarize, _merge_folds, 16 * fitter.problem.width**2)
+
+
+def _with_limits(model: Projection, held_out_models: dict[int, Projection], rows: Rows) -> Projection:
+    judge = partial(_judge_folds, count_by_reading(rows), held_out_models, _least_variance(model))
+    return replace(model, calibration=fold_some(rows, judge, _HeldOut.merge).calibration())
 
 
 def _for_folds(model: Projection, fitter: Fitter) -> Fitter:

@@ -15,7 +15,7 @@ from pca_ops.linalg.gaps import Split
 from pca_ops.linalg.krylov import block_size
 from pca_ops.linalg.mixed import summarize_block
 from pca_ops.linalg.rank import count_above_noise
-from pca_ops.linalg.rounding import Rounding
+from pca_ops.linalg.rounding import ROUNDOFF, Rounding
 from pca_ops.linalg.rows import Block, Dense, Derived, Rows, count_by_reading, fold_some, require_memory
 from pca_ops.linalg.sample import Sample
 from pca_ops.linalg.solvers import Spectrum, solve
@@ -74,22 +74,16 @@ def decompose(rows: Rows, problem: Problem, scaling: Scaling, wanted: Wanted) ->
     """Try each route in turn, until one's error is within the tolerance."""
     forms = forms_to_try(rows, problem, wanted)
     if not forms:
-        _require_iteration_memory(rows, problem, wanted)
-    if not forms or _iteration_pays(rows, problem, wanted):
-        rows, moments = _filled_with_moments(rows, problem)
-        if found := _iterate(Dense(rows), moments, problem, scaling(moments), wanted):
-            return found
-        problem = replace(problem, fills_with_mean=False)
+        return _iterate(rows, problem, scaling, wanted)
+    if isinstance(wanted, int) and (iterated := _iterate_if_cheaper(rows, problem, scaling, wanted)):
+        return iterated
+    if problem.category_columns or not problem.is_local:  # Such rows cannot wait in memory for the means.
+        rows, problem = filled(rows, problem), replace(problem, fills_with_mean=False)
     for form in forms:
-        rows, summary = _filled_with_summary(rows, problem, form)
-        problem = replace(problem, fills_with_mean=False)
-        found = decompose_summary(summary, problem, scaling, wanted)
-        if form == "scatter32" and not found.spectrum.within(problem.tolerance):
-            found = _refined(rows, summary, problem, found)
-        if found.spectrum.within(problem.tolerance) or form == forms[-1]:
-            return found
-        del summary
-    raise DataError("The iteration did not settle. Ask for fewer components, or solver='svd'.")
+        found = _decompose_in(form, rows, problem, scaling, wanted)
+        if found.spectrum.within(problem.tolerance):
+            break
+    return found
 
 
 def decompose_summary(summary: Summary, problem: Problem, scaling: Scaling, wanted: Wanted) -> Decomposition:
@@ -170,14 +164,17 @@ def _filled_by(present: Moments, rows: Rows, problem: Problem) -> Rows:
     return Derived(rows, Fill(present.mean).apply)
 
 
-def _filled_with_summary(rows: Rows, problem: Problem, form: Form) -> tuple[Rows, Summary]:
-    """The rows with their gaps filled, and their summary."""
-    if not problem.fills_with_mean or problem.category_columns or not problem.is_local:
-        rows = filled(rows, problem)
-        return rows, _summarize(rows, problem, form)
-    footprint, allowance = _footprint(rows, problem, form), problem.options.memory // 16
-    split = fold_some(rows, partial(Split.of, form=form, allowance=allowance), Split.merge, footprint)
-    return _filled_by(split.moments, rows, problem), split.finish(rows, form, footprint)
+def _decompose_in(form: Form, rows: Rows, problem: Problem, scaling: Scaling, wanted: Wanted) -> Decomposition:
+    if problem.fills_with_mean:
+        footprint, allowance = _footprint(rows, problem, form), problem.options.memory // 16
+        split = fold_some(rows, partial(Split.of, form=form, allowance=allowance), Split.merge, footprint)
+        rows, summary = _filled_by(split.moments, rows, problem), split.finish(rows, form, footprint)
+    else:
+        summary = _summarize(rows, problem, form)
+    found = decompose_summary(summary, problem, scaling, wanted)
+    if form == "scatter32" and not found.spectrum.within(problem.tolerance):
+        return _refined(rows, summary, problem, found)
+    return found
 
 
 def _filled_with_moments(rows: Rows, problem: Problem) -> tuple[Rows, Moments]:
@@ -206,7 +203,7 @@ def _refined(rows: Rows, summary: Summary, problem: Problem, rough: Decompositio
     axes = wider.axes / scale
 
     def scores_of(block: Block) -> Block:
-        parts = [axes @ np.subtract(part.values, mean).T for part in block.slices(2 * problem.width)]
+        parts = [axes @ np.subtract(part.values, mean).T for part in block.slices(2 * len(mean))]
         return replace(block, values=np.hstack(parts).T)
 
     scores = fold_some(Derived(rows, scores_of), partial(Summary.of, form="scatter"), Summary.absorb)
@@ -230,33 +227,35 @@ def _footprint(rows: Rows, problem: Problem, form: Form) -> int:
     return needed // 3
 
 
-def _iteration_pays(rows: Rows, problem: Problem, wanted: Wanted) -> bool:
-    """Whether an iteration is likely to cost less than the scatter."""
-    width = problem.width
-    if problem.options.solver != "auto" or not isinstance(wanted, int) or width > EXACT_UP_TO:
-        return False
-    if problem.category_columns or not problem.is_local:
-        return False
-    fits = iteration.needed_memory(width, wanted) <= problem.options.memory
-    cheaper = _USUAL_PASSES * iteration.pass_operations(wanted, width) <= _SCATTER_OPERATIONS * width
-    return fits and cheaper and 3 * count_by_reading(rows) >= width
-
-
-def _iterate(rows: Rows, moments: Moments, problem: Problem, scale: Scale, wanted: Wanted) -> Decomposition | None:
-    """None if it does not settle. In the scatter's place it must be as accurate, and may cost no more."""
-    width, count = problem.width, _count(problem, wanted, moments.rows)
-    stands_in = problem.options.solver == "auto" and width <= EXACT_UP_TO
-    unsettled, rounding, operations = 0.7 * _WIDE_TOLERANCE, 0.3 * _WIDE_TOLERANCE, np.inf
-    if stands_in:
-        unsettled, rounding, operations = problem.tolerance / 5, problem.tolerance, _SCATTER_OPERATIONS * width
-    goal = iteration.Goal(count, unsettled, rounding if problem.float32 else 0, problem.options.memory, operations)
-    spectrum = iteration.solve_iteratively(rows, moments, scale.mean, scale.scale, goal)
-    if not spectrum or (stands_in and not spectrum.within(problem.tolerance)):
-        return None
-    return Decomposition(moments, scale, spectrum)
-
-
-def _require_iteration_memory(rows: Rows, problem: Problem, wanted: Wanted) -> None:
-    most_rows = count_by_reading(rows) if wanted == "all" else 0
+def _iterate(rows: Rows, problem: Problem, scaling: Scaling, wanted: Wanted) -> Decomposition:
+    memory, most_rows = problem.options.memory, count_by_reading(rows) if wanted == "all" else 0
     needed = iteration.needed_memory(problem.width, int(_count(problem, wanted, most_rows)))
-    require_memory(needed, problem.options.memory, f"A fit of {problem.width:,} features", "ask for fewer components")
+    require_memory(needed, memory, f"A fit of {problem.width:,} features", "ask for fewer components")
+    rows, moments = _filled_with_moments(rows, problem)
+    scale, count = scaling(moments), _count(problem, wanted, moments.rows)
+    rounding = 0.3 * _WIDE_TOLERANCE if problem.float32 else 0
+    goal = iteration.Goal(count, _WIDE_TOLERANCE - rounding, rounding, memory, operations=np.inf)
+    if spectrum := iteration.solve_iteratively(Dense(rows), moments, scale.mean, scale.scale, goal):
+        return Decomposition(moments, scale, spectrum)
+    raise DataError("The variances did not settle. Ask for fewer components, or solver='svd'.")
+
+
+def _iterate_if_cheaper(rows: Rows, problem: Problem, scaling: Scaling, count: int) -> Decomposition | None:
+    """An iteration in the scatter's place. None unless it is as accurate, and costs less."""
+    width, options, tolerance = problem.width, problem.options, problem.tolerance
+    if options.solver != "auto" or width > EXACT_UP_TO or problem.category_columns or not problem.is_local:
+        return None
+    operations = _SCATTER_OPERATIONS * width
+    if _USUAL_PASSES * iteration.pass_operations(count, width) > operations:
+        return None
+    if iteration.needed_memory(width, count) > options.memory or 3 * count_by_reading(rows) < width:
+        return None
+    rows, moments = _filled_with_moments(rows, problem)
+    scale, deviations = scaling(moments), np.sqrt(moments.squares / moments.weight)
+    if (100 * ROUNDOFF * np.abs(moments.mean) > tolerance * deviations)[deviations > 0].any():
+        return None  # Only a summary holds a mean finely enough for such offsets.
+    goal = iteration.Goal(count, tolerance / 5, tolerance if problem.float32 else 0, options.memory, operations)
+    spectrum = iteration.solve_iteratively(rows, moments, scale.mean, scale.scale, goal)
+    if spectrum and spectrum.within(tolerance):
+        return Decomposition(moments, scale, spectrum)
+    return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from pca_ops.engines.base import SourceRows
 from pca_ops.errors import DataError, listed
-from pca_ops.fitting.calibrate import calibrate
+from pca_ops.fitting.calibrate import fit_and_calibrate
 from pca_ops.fitting.drift import with_gap_shares
 from pca_ops.fitting.findings import log_alignment, log_findings
 from pca_ops.fitting.fitter import Fitter
@@ -40,10 +40,10 @@ def fit_rows(plan: Plan, rows: SourceRows) -> Fit:
     model: Projection
     if read.schema.groups:
         model = fit_groups_on_rows(fitter, rows)
+    elif plan.job.monitor:
+        model = fit_and_calibrate(fitter, prepared)
     else:
         model = fitter.fit(prepared)
-        if plan.job.monitor:
-            model = calibrate(model, fitter, prepared)
     return Fit(with_gap_shares(model, [rows.tally.gaps(read.schema)]))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import pca_ops
+from pca_ops.fitting.calibrate import calibrate, fit_and_calibrate
 from pca_ops.fitting.fitter import Fitter
 from pca_ops.linalg.rows import Block
 from pca_ops.linalg.solvers import top_eigen
@@ -37,8 +38,11 @@ class Counted:
         return merged
 
     def fit(self, **options):
+        return self.fitter(**options).fit(self)
+
+    def fitter(self, **options):
         schema = FeatureSchema.of_numbers([f"x{index}" for index in range(self.values.shape[1])])
-        return Fitter(FitOptions.parse(options), schema, self.values.dtype == np.float32).fit(self)
+        return Fitter(FitOptions.parse(options), schema, self.values.dtype == np.float32)
 
 
 def decaying(random, rows, width, decay):
@@ -150,6 +154,27 @@ def test_an_iteration_in_the_scatters_place_is_as_accurate(seed, dtype):
     assert_same_up_to_sign(model.components.T, axes, atol=tolerance**0.5 / 100)
     np.testing.assert_allclose(model.components[:, 0], 0, atol=tolerance / 100)
     np.testing.assert_allclose(model.components[:, 1], -model.components[:, 2], atol=tolerance / 100)
+
+
+def test_offsets_too_large_for_an_iteration_go_to_the_scatter():
+    random = np.random.default_rng(0)
+    values = random.standard_normal((560, 3)) @ random.standard_normal((3, 1600)) + 1e12
+    model = Counted(values).fit(n_components=3, scale=True)
+    assert_promise(model.singular_values, values, scale=True)
+
+
+@pytest.mark.parametrize(("smallest", "passes"), [(1, 2), (1e-6, 5)])
+def test_the_monitors_folds_also_make_the_fit_where_that_is_accurate(smallest, passes):
+    values = np.random.default_rng(0).standard_normal((500, 6))
+    values[:, 4] = values[:, 0] + smallest * values[:, 4]
+    values[:, 5] = values[:, 1] + smallest / 10 * values[:, 5]
+    rows = Counted(values)
+    fitter = rows.fitter(n_components=5, monitor={})
+    model = fit_and_calibrate(fitter, rows)
+    assert rows.passes == passes
+    assert_promise(model.singular_values, values)
+    apart = calibrate(fitter.fit(rows), fitter, rows)
+    assert model.calibration.spe_mean == pytest.approx(apart.calibration.spe_mean, rel=1e-9)
 
 
 def test_an_iteration_that_is_slow_to_settle_gives_way_to_the_scatter():
