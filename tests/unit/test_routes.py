@@ -114,9 +114,11 @@ def test_float32_alone_would_break_the_promise_on_those_rows():
 def test_a_variance_hidden_between_two_large_near_copies_is_found(dtype, size):
     for seed in range(8):
         random = np.random.default_rng(seed)
-        values = random.standard_normal((600, 140))
-        values[:, :2] = 3 * values[:, :2] + size * random.standard_normal((600, 1))
-        values = values.astype(dtype)
+        noise = random.standard_normal((600, 141))
+        # With uncorrelated columns, no other axis loads on the two, and so none shows their rounding.
+        columns = np.linalg.qr(noise - noise.mean(axis=0))[0] * np.linspace(1, 0.5, 141)
+        columns[:, :2] = 1.5 * columns[:, :2] + size * columns[:, -1:]
+        values = columns[:, :-1].astype(dtype)
         assert_promise(Counted(values).fit(n_components=2).singular_values, values)
 
 
