@@ -153,6 +153,7 @@ def loop(job: Job) -> Steps:
     import polars as pl
     import sklearn
     from sklearn.decomposition import PCA
+    from threadpoolctl import threadpool_limits
 
     yield
     sklearn.set_config(assume_finite=True, skip_parameter_validation=True)
@@ -162,9 +163,11 @@ def loop(job: Job) -> Steps:
     del frame
     order = np.argsort(labels, kind="stable")
     models, scores = {}, np.empty((len(values), job["n_components"]))
-    for rows in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
-        models[labels[rows[0]]] = pca = PCA(job["n_components"], svd_solver="covariance_eigh", copy=False)
-        scores[rows] = pca.fit_transform(values[rows])
+    groups = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+    with threadpool_limits(1 if len(groups) > 100 else None, "blas"):  # Threads slow small products down.
+        for rows in groups:
+            models[labels[rows[0]]] = pca = PCA(job["n_components"], svd_solver="covariance_eigh", copy=False)
+            scores[rows] = pca.fit_transform(values[rows])
     pooled = PCA(job["n_components"], svd_solver="covariance_eigh").fit(values)
     Path(f"{job['model']}.pickle").write_bytes(pickle.dumps((pooled, models)))
     output = pl.DataFrame(_score_columns(scores)).with_columns(keys)

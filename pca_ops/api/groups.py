@@ -103,11 +103,16 @@ class _Groups(Mapping[Any, Model]):
         return len(self._model.slots)
 
 
+def _as_column(value: Any) -> pa.Array:
+    is_whole = type(value) is int  # Its text is its level, and Arrow takes none over 2⁶³.
+    return pa.array([str(value) if is_whole else value], from_pandas=True)
+
+
 def group_model(model: GroupedProjection, value: Any) -> Projection:
     """The model of the group that has this value, or this tuple of them. Raises KeyError if there is none."""
     values = value if isinstance(value, tuple) else (value,)
     try:
-        found = to_groups([pa.array([own], from_pandas=True) for own in values])
+        found = to_groups(list(map(_as_column, values)))
     except pa.ArrowException:
         raise KeyError(value) from None
     slot = model.slots.numbers.get(found.levels[found.codes[0]])

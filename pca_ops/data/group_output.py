@@ -31,8 +31,9 @@ class GroupScorer(Scorer):
         labels = labels_of(block, is_pooled)
         if labels and self.otherwise == "error":
             raise no_model_for(model, labels)
-        unmodelled = Unmodelled(int(is_pooled.sum()), set(labels) - self._left_out)
-        if labels and self.otherwise == "drop":
+        count = int(is_pooled.sum())
+        unmodelled = Unmodelled(count, count if self.otherwise == "drop" else 0, set(labels) - self._left_out)
+        if unmodelled.dropped:
             kept = np.flatnonzero(~is_pooled)
             if not len(kept):
                 nothing = [pa.nulls(0, field.type) for field in self.schema]

@@ -39,13 +39,14 @@ class Unmodelled:
     """The rows whose group has no model."""
 
     rows: int
+    dropped: int
     new: set[Level]  # those of their groups that the fit never saw
 
     def merge(self, other: Unmodelled) -> Unmodelled:
         """May change this one."""
         if len(self.new) < _MOST_NEW:
             self.new.update(other.new)
-        return Unmodelled(self.rows + other.rows, self.new)
+        return Unmodelled(self.rows + other.rows, self.dropped + other.dropped, self.new)
 
 
 def no_model_for(model: GroupedProjection, labels: Sequence[Level]) -> DataError:

@@ -119,6 +119,11 @@ class Findings:
     outliers: Outliers | None
     unmodelled: Unmodelled | None = None
 
+    @property
+    def dropped(self) -> int:
+        """The rows that were read and not written."""
+        return self.unmodelled.dropped if self.unmodelled else 0
+
     def merge(self, other: Findings) -> Findings:
         outliers = merge_optional(merge_outliers, self.outliers, other.outliers)
         unmodelled = merge_optional(Unmodelled.merge, self.unmodelled, other.unmodelled)

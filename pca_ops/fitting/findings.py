@@ -53,7 +53,7 @@ def _log_left_out(model: GroupedProjection) -> None:
         if labels:
             names = listed(model.grouping.first_names(labels))
             log.warning(
-                "%s groups get no model because they %s, such as %s.", f"{len(labels):,}", REASONS[reason], names
+                "Groups that get no model because they %s: %s, such as %s.", REASONS[reason], f"{len(labels):,}", names
             )
 
 

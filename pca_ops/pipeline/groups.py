@@ -63,9 +63,9 @@ def check_rows_have_models(job: Job, model: Projection) -> None:
         raise no_model_for(model, left_out)
 
 
-def refuse_all_unmodelled(job: Job, rows: SourceRows, unmodelled: Unmodelled | None) -> None:
+def refuse_all_unmodelled(rows: SourceRows, unmodelled: Unmodelled | None) -> None:
     """Raise where `otherwise="drop"` has left no row, which would empty the partition."""
-    if unmodelled and otherwise_of(job) == "drop" and unmodelled.rows == rows.tally.read - rows.tally.dropped:
+    if unmodelled and unmodelled.dropped == rows.tally.read - rows.tally.dropped:
         raise DataError(f"None of the {unmodelled.rows:,} rows' groups has a model, so otherwise='drop' leaves none.")
 
 
@@ -84,11 +84,11 @@ def group_figures(model: GroupedProjection) -> dict[str, Any]:
     }
 
 
-def unmodelled_figures(model: GroupedProjection, unmodelled: Unmodelled, otherwise: str) -> dict[str, Any]:
+def unmodelled_figures(model: GroupedProjection, unmodelled: Unmodelled) -> dict[str, Any]:
     """What it says of the rows whose group has no model. Also says so in the log."""
     first = model.grouping.first_names(in_label_order(unmodelled.new))
     if unmodelled.rows:
-        fate = "were dropped" if otherwise == "drop" else "took the pooled one"
+        fate = "were dropped" if unmodelled.dropped else "took the pooled one"
         names = f" New since the fit: {listed(first)}." if first else ""
         log.warning("%s rows are in groups that have no model, and %s.%s", f"{unmodelled.rows:,}", fate, names)
     return {"new": {"count": len(unmodelled.new), "first": first}, "rows_without_model": unmodelled.rows}

@@ -17,7 +17,7 @@ from pca_ops.model.groups import GroupedProjection
 from pca_ops.model.version import Version
 from pca_ops.pipeline.fit import Choice, sample_scores
 from pca_ops.pipeline.gate import Verdict
-from pca_ops.pipeline.groups import group_figures, otherwise_of, unmodelled_figures
+from pca_ops.pipeline.groups import group_figures, unmodelled_figures
 from pca_ops.pipeline.publish import Publication
 from pca_ops.result import PublicLocation, Result
 from pca_ops.spec.job import Job
@@ -112,10 +112,9 @@ class Outcome:
     def _with_unmodelled(self, unmodelled: Unmodelled | None) -> Outcome:
         if not (unmodelled and self.version and isinstance(model := self.version.projection, GroupedProjection)):
             return self
-        otherwise = otherwise_of(self.job)
         return self.with_figures(
-            groups=(self.result.groups or {}) | unmodelled_figures(model, unmodelled, otherwise),
-            rows_dropped=self.result.rows_dropped + (unmodelled.rows if otherwise == "drop" else 0),
+            groups=(self.result.groups or {}) | unmodelled_figures(model, unmodelled),
+            rows_dropped=self.result.rows_dropped + unmodelled.dropped,
         )
 
     def _side_table(self, kind: str, version: Version, store: ModelStore) -> PublicLocation:

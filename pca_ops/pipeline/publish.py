@@ -70,7 +70,7 @@ def publish(plan: Plan, target: Target, rows: SourceRows, version: Version, judg
     with rows.stage(scorer, target, replacement) as staged:
         refuse_all_dropped(rows)
         verdict, found = None, staged.findings or Findings(None, None)
-        refuse_all_unmodelled(job, rows, found.unmodelled)
+        refuse_all_unmodelled(rows, found.unmodelled)
         if judge and found.outliers:
             # A run that fits has passed the gate already, before it stored its version.
             verdict = judge.verdict(rows, found.outliers, may_refuse=plan.is_gated and not plan.fits)

@@ -3,10 +3,13 @@
 import datetime
 import json
 import pickle
+import uuid
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import pca_ops
@@ -356,3 +359,50 @@ def test_rows_that_wait_are_summarised_before_they_would_leave_an_executor():
     sent = pickle.dumps(Gathering(2, "scatter", 10**9, values, np.arange(5000) % 2, None))
     assert len(sent) < 2000
     np.testing.assert_allclose(pickle.loads(sent).settled().mean[1], values[1::2].mean(axis=0))
+
+
+def test_many_blocks_on_any_number_of_threads_give_each_group_its_own_fit():
+    random = np.random.default_rng(0)
+    frame = features(60_000, width=24).assign(
+        store=random.integers(600, size=60_000), w=random.integers(3, size=60_000)
+    )
+    frame["f_0"] += 1.7e9 * frame["store"]
+    for threads in (1, 3):
+        model = pca_ops.fit(frame, **FIT, group_by="store", weight="w", memory="64MB", threads=threads)
+        for store in (0, 301, 599):
+            rows = frame[frame["store"] == store]
+            repeated = rows.loc[rows.index.repeat(rows["w"])]
+            assert_promise(model.groups[store].singular_values, repeated.filter(like="f_"))
+
+
+def test_a_folder_or_the_runs_partition_can_be_the_group(job, tmp_path):
+    frame = stores([60, 5, 90])
+    frame.to_parquet(tmp_path / "lake", partition_cols=["store"])
+    options = job | {"source": str(tmp_path / "lake"), "group_by": {"columns": "store", "otherwise": "drop"}}
+    scores = pd.read_parquet(pca_ops.run(**options).target).sort_values("id")
+    assert_separate_fits(scores, frame[frame["store"] != 1], 2)
+
+    frame[frame["store"] == 2].to_parquet(job["source"])
+    pca_ops.run(**job | {"target": str(tmp_path / "parts")}, partition={"store": 2})
+    np.testing.assert_allclose(scores_of(pd.read_parquet(tmp_path / "parts")), scores_of(scores)[scores["store"] == 2])
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [uuid.UUID(int=number) for number in range(4)],
+        [Decimal("1.50"), Decimal("2"), Decimal("-0.25"), None],
+        [0.1, np.inf, 1e300, -3.0],
+        [b"a", b"\xff", b"", None],
+        [2**63, 2**64 - 1, 0, 1],
+        [datetime.datetime(2026, 1, 1, 0, 0, 0, number) for number in range(4)],
+    ],
+    ids=lambda values: type(values[0]).__name__,
+)
+def test_a_group_is_found_by_its_value_and_by_its_key(job, values):
+    frame = stores()
+    column = pa.array(values, pa.uint64() if values[0] == 2**63 else None).take(frame["store"].to_numpy())
+    pq.write_table(pa.table(frame).append_column("kind", column), job["source"])
+    groups = pca_ops.load_model(pca_ops.run(**job, group_by="kind").model).groups
+    assert [groups[value].n_rows for value in values] == [60, 60, 90, 150]
+    assert sorted(own.n_rows for own in groups.values()) == [60, 60, 90, 150]

@@ -80,7 +80,7 @@ class TableOutput:
             reports = staged.where(f"{INDEX} IS NOT NULL").selectExpr(INDEX, REPORT)
             findings = rows.finish(self._cluster.gather(reports, inputs.tasks, Findings.merge))
             scores = staged.where(f"{INDEX} IS NULL").drop(INDEX, REPORT).toDF(*scorer.schema.names)
-            count = rows.tally.read - rows.tally.dropped
+            count = rows.tally.read - rows.tally.dropped - (findings.dropped if findings else 0)
             yield Staged(findings, partial(self._publish, scores, count, replacement))
         finally:
             _discard(staging)
