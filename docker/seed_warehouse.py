@@ -26,6 +26,9 @@ def customers(count: int = 5000) -> pd.DataFrame:
     frame.insert(0, "customer_id", np.arange(1, count + 1))
     frame.insert(1, "region", random.choice(["north", "south"], count))
     frame.insert(2, "signed_up", random.choice(pd.date_range("2023-01-01", "2026-06-30").date, count))
+    # As in real tables: a column of text with NULLs, and a skewed amount with gaps.
+    frame["plan"] = np.array([None, "basic", "plus", "gold"])[np.digitize(habits[:, 0], [-6, 0, 6])]
+    frame["balance"] = np.where(random.random(count) < 0.1, np.nan, np.exp(6 + habits[:, 1] / 3).round(2))
     return frame
 
 

@@ -5,6 +5,7 @@ import socket
 from urllib.parse import quote
 
 import httpx
+import numpy as np
 import pytest
 
 from tests.support import servers
@@ -22,7 +23,7 @@ from tests.support.live_dags import (
     STORAGE_SECRET,
     TEST_DAGS,
 )
-from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
+from tests.support.oracles import assert_same_up_to_sign, features, one_hot, scores_of, sklearn_scores
 from tests.support.pages import Page, format_1
 
 pytestmark = pytest.mark.xdist_group("live")
@@ -117,7 +118,11 @@ def test_a_backfill_writes_each_day_with_the_scheduled_runs_model(airflow):
     fitted_on = min(run["logical_date"][:10] for run in runs if run["run_type"] == "scheduled")
     customers = airflow.warehouse.read("customer_features").sort_values("customer_id")
     training = customers[customers.signed_up.astype(str) <= fitted_on]
-    expected = standardised_scores(training.filter(regex="^(spend|visits|support)_"), 6)
+    numbers = training.filter(regex="^(spend|visits|support)_").assign(balance=np.log(training["balance"]))
+    numbers = numbers.fillna(numbers.mean())
+    levels = one_hot(training[["plan", "region"]], ["plan", "region"])
+    scaled = [numbers / numbers.std(), levels / np.sqrt(levels.sum() / (len(levels) - 1))]
+    expected = sklearn_scores(np.hstack(scaled), 6)
     for day in DAYS:
         query = airflow.warehouse.query("select * from ml.customer_pcs where ds = :ds order by customer_id", ds=day)
         scores = airflow.warehouse.read_location(query)
