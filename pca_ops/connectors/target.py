@@ -26,6 +26,7 @@ class Replacement:
     may_change_features: bool = False  # The run itself fitted the version, or asked for it by number.
     score_columns: Collection[str] = SCORE_COLUMNS  # A target with none of these is not this stage's.
     side_tables: Mapping[str, Callable[[], pa.Table]] = field(default_factory=dict)  # variance and loadings
+    format_1_features: Callable[[], str | None] = lambda: None  # those of the store's last version in that format
 
 
 class Writer(Protocol):
@@ -87,7 +88,7 @@ def check_replacement(target: TargetState, replacement: Replacement) -> None:
     if shape_binds and replacement.layout and replacement.layout.values:
         _check_shape(target, replacement.layout)
     if replacement.model and target.has_other_partitions:
-        _check_model(target, replacement.model, replacement.may_change_features)
+        _check_model(target, replacement.model, replacement)
 
 
 def wrong_shape(name: object, how: str) -> TargetError:
@@ -136,7 +137,7 @@ def _check_shape(target: TargetState, layout: Layout) -> None:
         raise wrong_shape(target.name, f"its other partitions have width {target.vector_width}, not {width}")
 
 
-def _check_model(target: TargetState, model: ModelStamp, may_change_features: bool) -> None:
+def _check_model(target: TargetState, model: ModelStamp, replacement: Replacement) -> None:
     way_out = "Restore the model's store, or give each model its own target."
     if target.has_format_1_rows and not model.began_in_format_1:
         raise TargetError(f"Other partitions of {target.name} are older than this model's first version. {way_out}")
@@ -146,8 +147,19 @@ def _check_model(target: TargetState, model: ModelStamp, may_change_features: bo
                 f"Other partitions of {target.name} come from version {other.number} of another model, so their "
                 f"scores would not mean the same as this run's. {way_out}"
             )
+    held_normalized = {other.is_normalized for other in target.other_models}
+    if held_normalized - {model.is_normalized} or (target.has_format_1_rows and model.is_normalized):
+        raise TargetError(
+            f"Other partitions of {target.name} were written with another 'normalize' in 'output', so their scores "
+            "would be on another scale than this run's. Use the same for every partition, or another target."
+        )
     held_features = {stamp.features for stamp in (*target.other_models, target.own_model) if stamp}
-    if target.other_models and model.features not in held_features and not may_change_features:
+    is_known = bool(target.other_models)
+    # Rows of format 1 do not name their model, but no version of a later format can have written them.
+    if target.has_format_1_rows and not is_known and (features := replacement.format_1_features()):
+        held_features.add(features)
+        is_known = True
+    if is_known and model.features not in held_features and not replacement.may_change_features:
         raise TargetError(
             f"Version {model.number} of the model has other features than the versions that wrote {target.name}. "
             f"If that change is meant, run once with model_version={model.number}. If not, retire that version, or "

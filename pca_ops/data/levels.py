@@ -47,6 +47,8 @@ def from_categories(categories: Categories) -> pa.Array:
 def _levels(values: pa.Array) -> list[Level]:
     if pa.types.is_integer(values.type) or values.type in (pa.string(), pa.large_string()):
         return list(values.cast(pa.string()).to_pylist())  # the same as below, sooner
+    if values.type == pa.float32():  # Its 0.1 is that of a float64 only as text.
+        values = values.cast(pa.string()).cast(pa.float64())
     return [_level(value) for value in values.to_pylist()]
 
 
@@ -61,7 +63,8 @@ def _level(value: object) -> Level:
             return None
         return str(int(value)) if math.isfinite(value) and value == int(value) else _without_zeros(value)
     if isinstance(value, datetime):
-        return (value.astimezone(UTC) if value.tzinfo else value).isoformat()
+        text = (value.astimezone(UTC) if value.tzinfo else value).isoformat()
+        return text.removesuffix("T00:00:00")  # pandas holds a date as its midnight.
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return str(value)

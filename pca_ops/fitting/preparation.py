@@ -70,13 +70,23 @@ class LevelCounts:
             self.weights[column].update(weights)
         return LevelCounts(self.rows + other.rows, self.weights)._bounded()
 
+    def with_one_spelling_of_booleans(self) -> LevelCounts:
+        """For partitions of which some had a column as booleans, and others as 0 and 1."""
+        weights = dict(self.weights)
+        for column, counts in self.weights.items():
+            if counts.keys() <= {None, "true", "false", "1", "0"} and counts.keys() & {"true", "false"}:
+                weights[column] = Counter()
+                for level, weight in counts.items():
+                    weights[column][{"1": "true", "0": "false"}.get(level or "", level)] += weight
+        return LevelCounts(self.rows, weights)
+
     def encode_step(self, rules: Mapping[str, Rule], pools: bool = True) -> Encode:
         """Keeps each column's most frequent levels, or without `pools` all of them."""
         by_column = rules_for(rules, list(self.weights))
         levels, pooled, weights = [], [], []
         for column, counts in self.weights.items():
             most = by_column.get(column, Rule.model_construct()).max_levels
-            if len(counts) > max(most, self.rows / 2):
+            if pools and len(counts) > max(most, self.rows / 2):
                 raise self._looks_like_an_id(column)
             ranked = sorted(sorted(counts, key=_text_order), key=counts.__getitem__, reverse=True)
             cut = most if pools else len(ranked)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from pca_ops.linalg.rows import Array
 from pca_ops.model.projection import Projection
 
+_NORMALIZED = "-unit"
 FORMAT_1_PREFIX = "f1-"  # starts the identity of a version that was stored without one
 
 
@@ -19,13 +20,21 @@ class ModelStamp:
     """What a target keeps of the version that wrote a partition. Before a version is stored, some of it is unknown."""
 
     family: str | None  # the identity of the store's first version; None if it has none yet
-    features: str  # the digest of the feature schema
+    features: str  # the digest of the feature schema, marked if the scores were normalised
     number: int | None = None
     identity: str | None = None
 
     @property
     def began_in_format_1(self) -> bool:
         return self.family is not None and self.family.startswith(FORMAT_1_PREFIX)
+
+    @property
+    def is_normalized(self) -> bool:
+        return self.features.endswith(_NORMALIZED)
+
+    def normalized(self) -> ModelStamp:
+        """For scores of length 1, which nothing in the rows tells from others."""
+        return replace(self, features=self.features + _NORMALIZED)
 
     def is_related_to(self, other: ModelStamp) -> bool:
         """Whether both come from one series of refits, in which a number stands for one version."""

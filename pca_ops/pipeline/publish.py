@@ -34,10 +34,11 @@ class Publication:
     unmodelled: Unmodelled | None
 
 
-def check_before_reading(plan: Plan, target: Target, selection: Selection) -> None:
+def check_before_reading(plan: Plan, target: Target, selection: Selection, store: ModelStore) -> None:
     """Refuse at once what the names of the columns already rule out."""
     layout = Layout.of(plan.job, selection, None, plan.n_components)
-    target.check(_replacement(plan, layout, plan.reused.stamp if plan.reused else None))
+    replacement = _replacement(plan, layout, plan.reused.stamp if plan.reused else None)
+    target.check(replace(replacement, format_1_features=store.format_1_features))
 
 
 def check_before_commit(plan: Plan, target: Target, rows: SourceRows, model: Projection, store: ModelStore) -> None:
@@ -100,5 +101,7 @@ def refuse_all_dropped(rows: SourceRows) -> None:
 
 
 def _replacement(plan: Plan, layout: Layout, model: ModelStamp | None) -> Replacement:
+    if model and plan.job.output.normalize:
+        model = model.normalized()
     is_deliberate = plan.fits or isinstance(plan.job.model_version, int)
     return Replacement(plan.job.partition, layout, model, may_change_features=is_deliberate)

@@ -11,10 +11,10 @@ from pca_ops.data.columns import Columns
 from pca_ops.engines.base import Engine, SourceRows
 from pca_ops.engines.local import LocalEngine
 from pca_ops.errors import DataError, DriftError
-from pca_ops.model.version import Version
 from pca_ops.pipeline.agreement import check_options
 from pca_ops.pipeline.fit import commit
 from pca_ops.pipeline.gate import ACCEPTING
+from pca_ops.pipeline.history import version_before
 from pca_ops.pipeline.outcome import Outcome
 from pca_ops.pipeline.plan import Plan, make_plan
 from pca_ops.pipeline.publish import (
@@ -45,7 +45,8 @@ def run_job(job: Job, connections: Connections) -> Outcome:
 
 def _run(job: Job, connections: Connections) -> Outcome:
     store = ModelStore.open(job.model, connections, must_exist=job.mode == "transform")
-    plan = make_plan(job, _version_in_force(job, store))
+    job, in_force = version_before(job, store)
+    plan = make_plan(job, in_force)
     if plan.reused:
         check_options(job, plan.reused, store.live(_MOST_SEARCHED))
         store.complete(plan.reused)  # Now, since an open source would lock a SQLite file that holds both.
@@ -56,21 +57,13 @@ def _run(job: Job, connections: Connections) -> Outcome:
     with ExitStack() as exits:
         engine = _open_engine(job, job.source, connections, exits)
         entry = store.summaries.entry_for(job.partition, job.as_of) if job.summarizes else None
-        if not (rows := _open_rows(plan, engine)):
+        if not (rows := _open_rows(plan, engine, store)):
             return _without_rows(plan, engine, store)
         try:
             return Stages(plan, store, rows, engine.target, connections.control).run(entry)
         except DataError:
             refuse_all_dropped(rows)
             raise
-
-
-def _version_in_force(job: Job, store: ModelStore) -> Version | None:
-    if job.mode == "transform":
-        return store.require(job.model_version, job.as_of)
-    if job.mode == "summarize" and not job.monitor:
-        return None
-    return store.find(job.model_version, job.as_of)
 
 
 def _open_engine(job: Job, source: SourceLocation, connections: Connections, exits: ExitStack) -> Engine:
@@ -81,13 +74,13 @@ def _open_engine(job: Job, source: SourceLocation, connections: Connections, exi
     return LocalEngine(job, source, connections, exits)
 
 
-def _open_rows(plan: Plan, engine: Engine) -> SourceRows | None:
+def _open_rows(plan: Plan, engine: Engine, store: ModelStore) -> SourceRows | None:
     """None where the source is empty."""
     if not engine.schema:
         return None
     selection = plan.select(Columns(engine.schema, engine.source_name))
     if engine.target:
-        check_before_reading(plan, engine.target, selection)
+        check_before_reading(plan, engine.target, selection, store)
     rows = engine.rows(selection, many_passes=plan.reads_again)
     return None if rows.is_empty() else rows
 

@@ -10,6 +10,7 @@ from pca_ops.engines.base import SourceRows
 from pca_ops.model.version import Version
 from pca_ops.pipeline.fit import Choice, commit, fit_rows
 from pca_ops.pipeline.gate import Judge, Verdict, can_judge, judge_of
+from pca_ops.pipeline.history import before_reruns
 from pca_ops.pipeline.outcome import Outcome
 from pca_ops.pipeline.plan import Plan
 from pca_ops.pipeline.publish import (
@@ -76,13 +77,20 @@ class Stages:
         job, in_force = self.plan.job, self.plan.in_force
         if not (job.monitor and self.plan.is_gated and in_force and in_force.projection.calibration):
             return None
-        return judge_of(in_force, job.monitor, self.rows.selection.schema).examine(self.rows)
+        read = self.rows.selection.schema
+        verdict = judge_of(in_force, job.monitor, read).examine(self.rows)
+        # A rerun with mended rows must not be refused by the version that their faulty first run left.
+        older = before_reruns(in_force, self.store) if verdict.refused and in_force.as_of == job.as_of else None
+        if older and can_judge(older, read):
+            second_opinion = judge_of(older, job.monitor, read).examine(self.rows)
+            return verdict if second_opinion.refused else second_opinion
+        return verdict
 
     def _judge_of_refit(self, version: Version) -> Judge | None:
         """The version's predecessor, which is the same on every try. A model cannot see a change that it was fit on."""
         if not (monitor := self.plan.job.monitor):
             return None
-        read, predecessor = self.rows.selection.schema, self.store.predecessor(version)
+        read, predecessor = self.rows.selection.schema, before_reruns(version, self.store)
         return judge_of(predecessor if predecessor and can_judge(predecessor, read) else version, monitor, read)
 
     def _transform(self, choice: Choice, judge: Judge | None) -> Outcome:

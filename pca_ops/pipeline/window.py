@@ -73,7 +73,7 @@ def fit_window(plan: Plan, summaries: SummaryStore, own: OwnSummary | None) -> F
     newest = own.content if own else summaries.load(entries[-1])
     taken_over: dict[str, object] = {
         "weight": job.weight or newest.weight,
-        "prepare": job.prepare if own else job.prepare or newest.prepare,
+        "prepare": job.prepare if own else newest.prepare | job.prepare,
     }
     if newest.schema.groups and not job.group_by:
         taken_over["group_by"] = GroupBy.parse({"columns": newest.schema.groups})
@@ -137,9 +137,10 @@ def _chosen_features(job: Job, held: FeatureSchema) -> FeatureSchema:
     """Those of a summary's features that the job names, or all."""
     kinds = dict.fromkeys(held.all_columns, pa.float64()) | {part.column: pa.list_(pa.float64()) for part in held.lists}
     columns = Columns(pa.schema(kinds | dict.fromkeys(held.groups, pa.string())), "the stored summaries")
+    named = columns.among(job.features) if job.features else held.all_columns
     changes = {
         "features": job.features or held.columns,
-        "categorical": job.categorical or list(held.categories),
+        "categorical": job.categorical or [column for column in held.categories if column in named],
         "exclude": columns.among(job.exclude),  # A name in it may have been left out of the summaries already.
     }
     chosen = columns.features(job.model_copy(update=changes), [])
@@ -170,7 +171,7 @@ def _levels_of_all(partitions: Iterator[PartitionSummary], schema: FeatureSchema
         for stored in partitions
         if stored.encode
     )
-    return reduce(LevelCounts.merge, counts).encode_step(options.prepare)
+    return reduce(LevelCounts.merge, counts).with_one_spelling_of_booleans().encode_step(options.prepare)
 
 
 def _destinations(stored: PartitionSummary, schema: FeatureSchema, encode: Encode | None) -> Array:

@@ -19,6 +19,8 @@ _UNITS = {
     **dict.fromkeys(["hour", "hr", "hh", "h"], "hour"),
     **dict.fromkeys(["minute", "min", "mi"], "minute"),
 }
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_UNREAD = -1
 _DATE_WORDS = {"ds", "dt", "date", "ts", "time", "period", "ym", "ymd", "yyyymm", *_UNITS}
 _ISO_DATE = re.compile(r"(19|20)\d\d-?W?\d\d")
 _DATE_DIGITS = re.compile(r"((?:19|20)\d\d)([-/_.]?)(\d\d)(?:[-/_.]?(\d\d)(?:[-/_. ]?(\d\d)(\d\d)?)?)?")
@@ -38,11 +40,12 @@ def time_of(texts: Mapping[str, str]) -> datetime | None:
     start = max(filter(None, [*starts, _date_from(counts)]), default=None)
     if start is None:
         return None
-    if start.day == 1 and "day" in counts:  # A month such as 2026-01, with its day in a column apart.
+    # A month such as 2026-01, with its day in a column apart.
+    if start.day == 1 and "day" in counts and "year" not in counts:
         with suppress(ValueError):
             start = start.replace(day=counts["day"])
     if start.hour:
-        return start + timedelta(minutes=0 if start.minute else counts.get("minute", 0))
+        return start + timedelta(minutes=0 if start.minute else max(counts.get("minute", 0), 0))
     return start + _time_of_day(texts, counts)
 
 
@@ -57,10 +60,18 @@ def _last_word(column: str) -> str:
 
 
 def _counts(texts: Mapping[str, str]) -> dict[str, int]:
+    """The number in each column that is named for a unit. One that cannot be read counts as -1."""
     counts = {}
     for column, text in texts.items():
-        if is_time_unit(column) and (number := _COUNT.fullmatch(text)):
-            counts[_UNITS[_last_word(column)]] = int(number[1])
+        if not is_time_unit(column) or _date_in(column, text) or _CLOCK.fullmatch(text):
+            continue
+        unit, number = _UNITS[_last_word(column)], _COUNT.fullmatch(text)
+        if unit == "month" and text[:3].lower() in _MONTHS:
+            counts[unit] = _MONTHS.index(text[:3].lower()) + 1
+        elif unit == "hour" and number and len(number[1]) > 2:  # 0530
+            counts["hour"], counts["minute"] = divmod(int(number[1]), 100)
+        else:
+            counts[unit] = int(number[1]) if number else _UNREAD
     return counts
 
 
@@ -84,22 +95,22 @@ def _date_in_digits(text: str) -> datetime | None:
 
 
 def _date_from(counts: Mapping[str, int]) -> datetime | None:
+    """None where a column cannot be read, since the others alone would give a time that is too early."""
     year = counts.get("year", 0)
-    if not 1900 <= year < 2100:
+    if not 1900 <= year < 2100 or _UNREAD in counts.values():
         return None
     with suppress(ValueError):
         if "month" in counts:
             return datetime(year, counts["month"], counts.get("day", 1), tzinfo=UTC)
-        if "week" in counts:
-            return datetime.fromisocalendar(year, counts["week"], 1).replace(tzinfo=UTC)
-        return datetime(year, 3 * counts.get("quarter", 1) - 2, 1, tzinfo=UTC)
+        if "week" in counts:  # Some calendars number the days before week 1 as week 0.
+            first_week = datetime.fromisocalendar(year, 1, 1).replace(tzinfo=UTC)
+            return first_week + timedelta(weeks=counts["week"] - 1, days=counts.get("day", 1) - 1)
+        first_day = datetime(year, 3 * counts.get("quarter", 1) - 2, 1, tzinfo=UTC)
+        return first_day + timedelta(days=counts.get("day", 1) - 1)
     return None
 
 
 def _time_of_day(texts: Mapping[str, str], counts: Mapping[str, int]) -> timedelta:
     for clock in filter(None, map(_CLOCK.fullmatch, texts.values())):
         return timedelta(hours=int(clock[1]), minutes=int(clock[2]), seconds=int(clock[3] or 0))
-    hour, minute = counts.get("hour", 0), counts.get("minute", 0)
-    if hour > 24:  # 0530
-        hour, minute = divmod(hour, 100)
-    return timedelta(hours=hour, minutes=minute)
+    return timedelta(hours=max(counts.get("hour", 0), 0), minutes=max(counts.get("minute", 0), 0))

@@ -104,6 +104,12 @@ class ModelStore:
         """The family that a new version would join."""
         return next((version.family for version in self._newest_first(self.entries())), None)
 
+    def format_1_features(self) -> str | None:
+        """The digest of the features of the last version that is of format 1 and not retired."""
+        versions = self._newest_first([entry for entry in self.entries() if not entry.retired])
+        old = (version for version in versions if version.identity.startswith(FORMAT_1_PREFIX))
+        return next((version.projection.schema.digest for version in old), None)
+
     def last_on_window(self, fit: Fit, as_of: datetime | None) -> Version | None:
         """The newest version, of this date if one is given, that was fitted on the same partitions."""
         if not (window := _window_digest(fit)):

@@ -44,3 +44,13 @@ def test_an_array_beside_numbers_and_categories_on_postgres(job, postgres):
     pca_ops.run(**{**job, "source": source, "features": ["a", "b", "f_*"]}, categorical="plan")
     dense = one_hot(mixed().drop(columns=["id", "code", "flag"]), ["plan"]).to_numpy()
     assert_same_up_to_sign(scores_of(pd.read_parquet(job["target"])), sklearn_scores(dense, 2))
+
+
+@pytest.mark.parametrize("backend", ["local", "sqlite"], indirect=True)
+@pytest.mark.parametrize("first", [False, True])
+def test_scores_of_length_one_do_not_join_others(job, backend, first):
+    job["target"] = backend.location("scores")
+    for ds in ("one", "two"):
+        pca_ops.run(**job, partition={"ds": ds}, output={"normalize": first})
+    with pytest.raises(pca_ops.TargetError, match="another 'normalize'"):
+        pca_ops.run(**job, partition={"ds": "three"}, output={"normalize": not first})

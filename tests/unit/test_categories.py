@@ -114,6 +114,8 @@ def test_an_unseen_level_counts_as_its_columns_mean_or_joins_the_pooled_ones(job
     [
         [pa.array([1, 2, None]), pa.array([1.0, 2.0, np.nan]), pa.array(["1", "2", None]).dictionary_encode()],
         [pa.array([Decimal("1.50"), Decimal(2), None]), pa.array([1.5, 2, None]), pa.array(["1.5", "2", None])],
+        [pa.array([0.1, 0.2, None]), pa.array([0.1, 0.2, None], pa.float32())],
+        [pa.array([date(2026, 1, 1), date(2026, 1, 2), None]).cast(kind) for kind in (pa.date32(), pa.timestamp("s"))],
         [pa.array([True, False, None]), pa.array([1, 0, None], pa.int8())],
         [pa.array([date(2026, 1, 1), date(2026, 1, 2), None]), pa.array(["2026-01-01", "2026-01-02", None])],
         [pa.array(["a", "é", None], kind) for kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary())],
@@ -227,3 +229,13 @@ assert abs(estimator.transform(frame) - expected).max() < 1e-9"""
 def test_options_that_contradict_each_other(run, options, message):
     with pytest.raises(OptionError, match=message):
         run(mixed(), **options)
+
+
+def test_a_window_merges_booleans_with_numbers_and_takes_a_quiet_day(job, run):
+    days = [mixed(2000), mixed(150, seed=1).assign(flag=lambda f: f["flag"].astype(int), code=np.arange(150) % 120)]
+    for number, frame in enumerate(days, start=1):
+        run(frame, mode="summarize", partition={"ds": f"2026-01-0{number}"}, prepare={"f_0": {"transform": "asinh"}})
+    window = {"model": job["model"], "mode": "fit", "window": 2, "n_components": 2}
+    pca_ops.run(**window, prepare={"code": {"max_levels": 1}})
+    assert pca_ops.load_model(job["model"]).features[-3:] == ["code (other)", "flag=false", "flag=true"]
+    assert pca_ops.run(**window, features=["f_0", "f_1", "flag"]).n_features == 4

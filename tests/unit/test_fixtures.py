@@ -1,5 +1,6 @@
 """What each release stored still opens. Never change a fixture: add a folder for each new format."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -65,3 +66,20 @@ def test_a_stored_table_takes_another_partition(rows):
     days = pd.read_sql("select * from scores", target["url"]).groupby("ds")
     then, now = (day.filter(like="pc_").to_numpy() for _, day in days)
     np.testing.assert_allclose(now, then, atol=1e-9)
+
+
+def test_a_folder_of_format_1_refuses_a_refit_on_other_features(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FORMATS[0], tmp_path / "copy"))
+    os.makedirs("scores/ds=1")
+    shutil.copy("window.parquet", "scores/ds=1/part-00000.parquet")
+    job = {"source": "rows.parquet", "model": "window", "target": "scores", "keys": ["id"], "partition": {"ds": 2}}
+    pca_ops.run(source="rows.parquet", model="window", mode="fit", features=["f_0", "f_1", "f_2"], n_components=2)
+    with pytest.raises(pca_ops.TargetError, match="has other features"):
+        pca_ops.run(**job, mode="transform")
+    assert pca_ops.run(**job, mode="transform", as_of="2026-01-05").model_version == 2
+
+
+def test_a_stored_model_with_categories_rules_and_groups(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FORMATS[1], tmp_path / "copy"))
+    pca_ops.run(source="raw.parquet", target="again.parquet", model="grouped", mode="transform", keys=["id"])
+    pd.testing.assert_frame_equal(pd.read_parquet("again.parquet"), pd.read_parquet("grouped.parquet"), atol=1e-9)

@@ -140,3 +140,25 @@ def test_drift_gives_the_share_of_this_runs_variance_that_is_explained(job, day)
     model, values = pca_ops.load_model(job["model"]).to_sklearn(), frame.filter(like="f_")
     residuals = values - model.inverse_transform(model.transform(values))
     assert explained == pytest.approx(1 - (residuals**2).sum().sum() / ((values - model.mean_) ** 2).sum().sum())
+
+
+@pytest.mark.parametrize("as_of", [None, "2026-01-01"])
+def test_an_old_hour_is_judged_by_its_own_time_and_leaves_the_next_alone(job, day, as_of):
+    def hour(number, seed=0):
+        frame = features(400, seed=10 * number + seed)
+        moved = frame.assign(f_5=frame["f_5"] + 0.7 * number * np.sqrt(number))
+        options = {"partition": {"ds": "2026-01-01", "hour": number}, "as_of": as_of, "window": 2}
+        return day(1, moved, mode="fit_transform", **options)
+
+    for number in range(1, 8):
+        hour(number)
+    assert (hour(2).model_version, hour(2, seed=1).model_version) == (2, 8)
+    assert as_of or pca_ops.load_model(job["model"]).version == 7
+    assert hour(8).rows_written == 400
+
+
+def test_mended_rows_replace_a_faulty_day_that_was_let_through(day):
+    day(1)
+    day(2, (broken(2) * 0.01).assign(id=0), mode="fit_transform", monitor={})
+    mended = day(2, mode="fit_transform")
+    assert (mended.model_version, mended.drift["judged_by"], mended.drift["drifted"]) == (3, 1, False)
