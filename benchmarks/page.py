@@ -19,6 +19,10 @@ PAGE = Path(__file__).parents[1] / "docs/performance.md"
 # By the workload's name: what it is, and the contender to compare with.
 COMPARED = {
     "mixed": ("2M rows of 30 numbers and 10 text columns with 200 levels, k=10", "tuned"),
+    "group-by-5000": ("2M × 30 in 5,000 shuffled groups, k=5", "loop"),
+    "group-by-10": ("The same in 10 groups", "loop"),
+    "group-by-50000": ("The same in 50,000 groups", "loop"),
+    "group-by-skewed": ("The same in 5,000 groups, of which one has 90% of the rows", "loop"),
     "2000-files": ("2M × 128 in 2,000 files, k=16", "tuned"),
     "monitor": ("700k × 90 with `monitor`, k=10; the peer holds out no folds", "polars"),
     "small": ("10k × 30, k=5", "tuned"),
@@ -27,7 +31,13 @@ COMPARED = {
     "mariadb": ("MariaDB to MariaDB, 100k × 40, k=6", "pandas"),
 }
 DATABASES = {"postgres", "sqlite", "mariadb"}
-READERS = {"tuned": "Polars", "polars": "Polars", "adbc": "ADBC and pandas", "pandas": "SQLAlchemy and pandas"}
+READERS = {
+    "loop": "Polars, in a loop over groups",
+    "tuned": "Polars",
+    "polars": "Polars",
+    "adbc": "ADBC and pandas",
+    "pandas": "SQLAlchemy and pandas",
+}
 PEAKS = {
     "rows-2m": "2M × 32",
     "rows-20m": "20M × 32",
