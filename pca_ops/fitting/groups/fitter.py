@@ -198,9 +198,11 @@ class GroupFitter:
 
     def _has_full_rank(self, found: Spectra, groups: GroupModels, slots: Array) -> Array:
         """Whether each kept variance is more than rounding error. Otherwise its axis would point anywhere."""
-        magnitudes = (groups.feature_mean[slots] ** 2 + groups.feature_variance[slots]) / groups.scale[slots] ** 2
-        roundoff = ROUNDOFF_32 if self.fitter.float32 else ROUNDOFF
-        rounding = (2 * roundoff) ** 2 * np.einsum("gkd,gd->gk", found.axes**2, magnitudes)
+        variance, roundoff = groups.feature_variance[slots], ROUNDOFF_32 if self.fitter.float32 else ROUNDOFF
+        by_feature = (2 * roundoff) ** 2 * (groups.feature_mean[slots] ** 2 + variance)
+        # At worst, all of a feature's variance is rounding. Scaling would make far more of a nearly constant one's.
+        by_feature = np.where(variance > 0, np.minimum(by_feature, 2 * variance), by_feature)
+        rounding = np.einsum("gkd,gd->gk", found.axes**2, by_feature / groups.scale[slots] ** 2)
         noise = np.maximum(rounding * groups.total_weight[slots, None], 1e-26 * found.squares[:, :1])
         return np.asarray((found.squares > noise + found.errors).all(axis=1))
 
