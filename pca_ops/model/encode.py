@@ -69,12 +69,17 @@ class Encode:
         return values
 
     def likeliest(self, values: Array) -> dict[str, Categories]:
-        """The level whose indicator is the largest, in rows that end in the indicators. Never the pooled one."""
+        """The level whose indicator is the largest, in rows that end in the indicators.
+
+        It is never the pooled one, and it is NULL in a row of NaN.
+        """
         parts = self.by_column(values[:, -len(self.weights) :])
-        return {
-            column: Categories(part[:, : len(kept)].argmax(axis=1), kept)
-            for column, kept, part in zip(self.columns, self.levels, parts, strict=True)
-        }
+        found = {}
+        for column, kept, part in zip(self.columns, self.levels, parts, strict=True):
+            levels = kept if None in kept else [*kept, None]
+            codes = np.where(np.isnan(part[:, 0]), levels.index(None), part[:, : len(kept)].argmax(axis=1))
+            found[column] = Categories(codes, levels)
+        return found
 
     def count_unseen(self, block: Block) -> Array:
         """For each column, the rows whose level the fit never saw."""
