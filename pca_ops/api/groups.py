@@ -71,7 +71,7 @@ class GroupedModel(Model):
         assert model.options.group_by, "the model was fitted with it"
         otherwise, is_pooled = model.options.group_by.otherwise, slots == len(model.slots)
         if otherwise == "error" and is_pooled.any():
-            raise no_model_for(model, labels_of(block, is_pooled))
+            raise no_model_for(model, labels_of(model, block, is_pooled))
         if otherwise == "drop":
             values[is_pooled] = np.nan
         return values
@@ -111,11 +111,13 @@ def _as_column(value: Any) -> pa.Array:
 def group_model(model: GroupedProjection, value: Any) -> Projection:
     """The model of the group that has this value, or this tuple of them. Raises KeyError if there is none."""
     values = value if isinstance(value, tuple) else (value,)
+    if len(values) != len(model.grouping.columns):
+        raise KeyError(value)
     try:
         found = to_groups(list(map(_as_column, values)))
     except pa.ArrowException:
         raise KeyError(value) from None
-    slot = model.slots.numbers.get(found.levels[found.codes[0]])
+    slot = model.slots.numbers.get(model.spellings.as_fitted(found.levels[found.codes[0]]))
     if slot is None:
         raise KeyError(value)
     return model.of_group(slot)

@@ -28,7 +28,7 @@ class GroupScorer(Scorer):
     def __call__(self, block: Block, keys: pa.RecordBatch) -> tuple[pa.RecordBatch, Findings]:
         model, slots = self.model, self.model.slots.of_rows(block)
         is_pooled = slots == len(model.slots)
-        labels = labels_of(block, is_pooled)
+        labels = labels_of(model, block, is_pooled)
         if labels and self.otherwise == "error":
             raise no_model_for(model, labels)
         count = int(is_pooled.sum())
@@ -48,7 +48,7 @@ class GroupScorer(Scorer):
         return set(chain.from_iterable(self.model.left_out.values()))
 
 
-def labels_of(block: Block, rows: Array) -> list[Level]:
-    """The groups that the rows of this mask are in."""
+def labels_of(model: GroupedProjection, block: Block, rows: Array) -> list[Level]:
+    """The groups that the rows of this mask are in, as the model calls them."""
     found = block.categories[GROUP]
-    return [found.levels[code] for code in np.unique(found.codes[rows]).tolist()]
+    return [model.spellings.as_fitted(found.levels[code]) for code in np.unique(found.codes[rows]).tolist()]

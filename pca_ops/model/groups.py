@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from pca_ops.linalg.categories import Level
 from pca_ops.linalg.grouped import batches, row_major
 from pca_ops.linalg.rows import Array, Block, gaps_in
 from pca_ops.model.encode import Encode
-from pca_ops.model.grouping import Grouping, Slots
+from pca_ops.model.grouping import Grouping, Slots, Spellings
 from pca_ops.model.prepare import Prepare
 from pca_ops.model.projection import Projection, Training
 from pca_ops.model.steps import Fill, Project, Scale
@@ -86,7 +87,11 @@ class GroupedProjection(Projection):
 
     @cached_property
     def slots(self) -> Slots:
-        return Slots(self.groups.labels)
+        return Slots(self.groups.labels, self.spellings)
+
+    @cached_property
+    def spellings(self) -> Spellings:
+        return Spellings(self.grouping, list(chain(self.groups.labels, *self.left_out.values())))
 
     def least_explained(self, count: int) -> dict[str, float]:
         """The groups whose models explain the smallest shares, by name."""
