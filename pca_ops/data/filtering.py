@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import time
+from datetime import datetime, time
 from typing import Any, Protocol, Self, runtime_checkable
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from pca_ops.spec.partition import value_text
 from pca_ops.spec.values import moment
 
 _MOST_LISTED = 900  # Some databases bind no more values in one statement.
+_TEXT = (pa.string(), pa.large_string())
 _KERNELS = {"==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 
 
@@ -43,7 +44,7 @@ def ranges_of(filters: Sequence[Filter], schema: pa.Schema) -> Iterator[Range]:
     for condition in filters:
         kind = schema.field(condition.column).type
         is_ordered = pa.types.is_integer(kind) or pa.types.is_date(kind)
-        if not (is_ordered or kind in (pa.string(), pa.large_string())):
+        if not (is_ordered or kind in _TEXT) or _compares_text_with_times(condition, kind):
             continue
         try:
             values = typed_values(condition, kind).drop_null().to_pylist()
@@ -78,6 +79,8 @@ def holds(condition: Filter, column: pa.Array) -> pa.Array:
         return pa.nulls(len(column), pa.bool_())
     if pa.types.is_float16(column.type):
         column = column.cast(pa.float32())  # Arrow compares no half floats.
+    if _compares_text_with_times(condition, column.type):
+        column = _as_times(column, condition.column)
 
     values = typed_values(condition, column.type)
     if condition.comparison == "in":
@@ -90,6 +93,20 @@ def holds(condition: Filter, column: pa.Array) -> pa.Array:
     if pa.types.is_floating(column.type) and condition.comparison in (">", ">="):
         return pc.or_(mask, pc.is_nan(column))  # In PostgreSQL, DuckDB and Spark, NaN is above every number.
     return mask
+
+
+def _compares_text_with_times(condition: Filter, kind: pa.DataType) -> bool:
+    """A time has many spellings, and SQLite and folders' names hold times as text."""
+    return kind in _TEXT and any(isinstance(value, datetime) for value in condition.values)
+
+
+def _as_times(column: pa.Array, name: str) -> pa.Array:
+    encoded = column.dictionary_encode()
+    try:
+        times = [moment(text) for text in encoded.dictionary.to_pylist()]
+    except ValueError as error:
+        raise OptionError(f"Option 'filters' compares column {name!r} with a time, so its text {error}.") from None
+    return pa.array(times, pa.timestamp("us", "UTC")).take(encoded.indices)
 
 
 def typed_values(condition: Filter, kind: pa.DataType) -> pa.Array:

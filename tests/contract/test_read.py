@@ -102,6 +102,30 @@ def test_filters_follow_sql(reader):
         assert ids_read(location, filters) == ids_in_sql(ROWS, where), where
 
 
+SPELLED_TIMES = pa.table(
+    {"id": [1, 2, 3, 4, 5], "at": ["2026-01-31", "2026-02-01", "2026-02-01T01:00:00+01:00", "2026-02-01 12:00", None]}
+)
+
+
+@pytest.mark.parametrize("place", ["file", "folders", "sqlite"])
+def test_text_that_is_compared_with_a_time_is_read_as_times(place, sqlite, tmp_path):
+    pq.write_table(SPELLED_TIMES, tmp_path / "file")
+    pq.write_to_dataset(SPELLED_TIMES, tmp_path / "folders", partition_cols=["at"])
+    location = sqlite.write("rows", SPELLED_TIMES.to_pandas()) if place == "sqlite" else tmp_path / place
+    midnight = datetime(2026, 2, 1, tzinfo=UTC)
+    assert ids_read(location, [("at", "==", midnight)]) == [2, 3]
+    assert ids_read(location, [("at", ">=", midnight)]) == [2, 3, 4]
+    assert ids_read(location, [("at", "in", [pd.Timestamp("2026-01-31"), None])]) == [1]
+    assert ids_read(location, [("at", "not in", [midnight])]) == [1, 4]
+    assert ids_read(location, [("at", "==", "2026-02-01")]) == [2]
+
+
+def test_other_text_is_not_compared_with_a_time(tmp_path):
+    pq.write_table(ROWS, tmp_path / "rows.parquet")
+    with pytest.raises(OptionError, match="compares column 'land' with a time"):
+        ids_read(tmp_path / "rows.parquet", [("land", "<", datetime(2026, 2, 1, tzinfo=UTC))])
+
+
 def test_filters_on_folders_names_follow_sql(tmp_path):
     pq.write_to_dataset(ROWS, tmp_path, partition_cols=["land", "n", "day"])
     for filters, where in CONDITIONS:
