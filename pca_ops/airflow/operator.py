@@ -7,7 +7,7 @@ from datetime import date
 from inspect import signature
 from typing import TYPE_CHECKING, Any, Literal
 
-from airflow.sdk import BaseOperator
+from airflow.sdk import BaseOperator, XComArg
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from jinja2 import Environment, TemplateError
 
@@ -20,7 +20,7 @@ from pca_ops.errors import DriftError, OptionError, PCAError, suggestion
 if TYPE_CHECKING:
     from os import PathLike
 
-    from airflow.sdk import Context, XComArg
+    from airflow.sdk import Context
     from airflow.sdk.definitions.mappedoperator import OperatorPartial
 
     from pca_ops.pipeline.outcome import Outcome
@@ -162,6 +162,7 @@ class PCAOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         options = locals()
+        kwargs.pop(_attribute("output"), None)  # See `_wait_for_hidden_upstreams`.
         for name in kwargs.keys() - _BASE_ARGUMENTS:
             if hint := suggestion(name, OPTIONS):
                 raise OptionError(f"Unknown option {name!r}.{hint}")
@@ -177,6 +178,9 @@ class PCAOperator(BaseOperator):
         """Mapping skips `__init__` until the task runs, but Airflow must know the aliases when it parses the DAG."""
         partial = super().partial(**kwargs)
         given = partial.kwargs
+        if defaults := _options_among(kwargs.get("default_args") or {}):
+            given["default_args"] = defaults  # Airflow keeps only those that are BaseOperator's arguments.
+        _wait_for_hidden_upstreams(given)
         if given.get("assets", True) and given["dag"]:
             outlets = given.get("outlets") or []
             outlets = list(outlets) if isinstance(outlets, Collection) else [outlets]
@@ -286,6 +290,25 @@ class PCAOperator(BaseOperator):
             values[REPORT_KEY] = of_run(run.job, run.result, run.version, run.sample_scores).model_dump(mode="json")
         for key, value in values.items():
             context["ti"].xcom_push(key, value)
+
+
+def _options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name in OPTIONS}
+
+
+def _wait_for_hidden_upstreams(given: dict[str, Any]) -> None:
+    """Make a mapped task wait for the tasks that feed its `output` or its `default_args`.
+
+    Airflow looks for them only among `partial`'s arguments that are named as template fields, so they are listed
+    under the one such name that is no argument.
+    """
+    defaults: dict[str, Any] = {}
+    for parent in filter(None, [given["dag"], given["task_group"]]):
+        defaults |= _options_among(parent.default_args)
+    defaults |= given.get("default_args", {})
+    hidden = [given.get("output"), *(value for name, value in defaults.items() if name not in given)]
+    if upstreams := [task.output for task, _ in XComArg.iter_xcom_references(hidden)]:
+        given[_attribute("output")] = upstreams
 
 
 def _run_date(context: Context) -> date | None:

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support.airflow import states, xcom
@@ -53,6 +54,32 @@ def test_a_mapped_tasks_output_is_a_list(run_dag, fit_on, job, native):
     )
     assert rows_read(run, "whole", "mapped", "pulled") == [3, 6, 3]
     assert xcom(run, "columns", "n_features") == 2
+
+
+def test_a_mapped_task_waits_for_the_tasks_that_give_its_options(run_dag, job, tmp_path):
+    def mapped(name, argument):
+        options = job | {"target": str(tmp_path / f"{name}.parquet"), "model": str(tmp_path / name)}
+        return f"PCAOperator.partial(task_id={name!r}, **{options}, {argument}).expand(scale=[True])"
+
+    run = run_dag(
+        "settings = task(task_id='settings', multiple_outputs=True)(lambda: {'prefix': 'z_'})()",
+        mapped("whole", "output=settings"),
+        mapped("part", "output={'prefix': settings['prefix']}"),
+        mapped("own_default", "default_args={'output': settings, 'scale': False, 'mode': 'reschedule'}"),
+        "assert dag.get_task('settings').downstream_task_ids == {'whole', 'part', 'own_default'}",
+    )
+    assert set(states(run).values()) == {"success"}
+    for name in ("whole", "part", "own_default"):
+        assert "z_1" in pq.read_schema(tmp_path / f"{name}.parquet").names
+
+
+@pytest.mark.parametrize("task", ["PCAOperator({})", "PCAOperator.partial({}).expand(scale=[True])"])
+def test_a_tasks_output_in_a_groups_default_args_is_refused(run_dag, task):
+    with pytest.raises(RuntimeError, match="more than one Dag"):  # A group copies its defaults, with their DAG.
+        run_dag(
+            "with TaskGroup('group', default_args={'keys': task(task_id='keys')(lambda: ['id'])()}):",
+            "    " + task.format("task_id='reduce', model='model'"),
+        )
 
 
 def test_native_rendering_keeps_text_as_text_and_values_as_values(run_dag, fit_on):
