@@ -164,6 +164,8 @@ def _meaning(text: str, as_number: bool) -> datetime | bool | int | None:
 
 
 def _checked(column: str, value: Any) -> PartitionValue:
+    if "{{" in column:
+        raise ValueError(f"the name {column!r} holds a template, and only values are rendered")
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, Integral) and not isinstance(value, bool):

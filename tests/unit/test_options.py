@@ -55,6 +55,7 @@ def test_rendered_text(name, text, value):
         ({"missing": "zero"}, "'error', 'drop' or 'mean', not 'zero'"),
         ({"memory": 512}, "at least 16MB"),
         ({"as_of": "01/02/2026"}, "2026-01-31"),
+        ({"partition": {"{{ name }}": "x"}}, "only values are rendered"),
         ({"partition": {"ds": ""}}, "column 'ds' needs"),
         ({"partition": {"ds": "{{ ds }}"}}, "only the Airflow operator renders"),
         ({"source": "postgresql://u:p@h/db"}, "not as a path"),
