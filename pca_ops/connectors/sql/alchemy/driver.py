@@ -28,12 +28,16 @@ class AlchemyDriver:
         options: dict[str, Any] = {"creator": login.connect} if login.connect else {"connect_args": connect_args}
         try:
             self.engine = sa.create_engine(login.url, poolclass=sa.NullPool, hide_parameters=True, **options)
-            with self.guarded():
+            with self.control.interruptible(self.cancel):
                 self.connection = self.engine.connect()
+        except sa.exc.DBAPIError as error:
+            raise self._translated(error) from None
         except (ImportError, sa.exc.NoSuchModuleError) as error:
             raise self.not_installed(error) from None
-        except (TypeError, ValueError, AttributeError, sa.exc.ArgumentError) as error:
+        except (TypeError, ValueError, AttributeError, OverflowError, sa.exc.ArgumentError) as error:
             raise OptionError(f"The driver does not take an option of {self.where}: {error}") from None
+        except FileNotFoundError as error:
+            raise OptionError(f"A file that an option of {self.where} names is missing: {error}") from None
         except PCAError:
             raise
         except Exception as error:  # A hook may raise anything, as when the issuer of its token is down.
@@ -128,12 +132,15 @@ class AlchemyDriver:
             with self.control.interruptible(self.cancel):
                 yield
         except sa.exc.DBAPIError as error:
-            raise self.error_type(error)(f"The database, for {self.where}: {error.orig}") from None
+            raise self._translated(error) from None
         except (sa.exc.UnreflectableTableError, sa.exc.NoSuchTableError) as error:
             raise DataError(f"The database, for {self.where}: {error}") from None
         except (sa.exc.StatementError, OverflowError, UnicodeError, TypeError, NotImplementedError) as error:
             cause = getattr(error, "orig", error)
             raise DataError(f"The driver cannot carry a value of {self.where}: {cause}") from None
+
+    def _translated(self, error: sa.exc.DBAPIError) -> PCAError:
+        return self.error_type(error)(f"The database, for {self.where}: {error.orig}")
 
 
 def _clause(statement: Sql | str) -> sa.TextClause:
