@@ -192,8 +192,8 @@ def test_a_time_from_pandas_binds_as_a_time(job, database, when):
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 def test_sqlites_own_quotes_booleans_and_integers(job, database, tmp_path):
     pca_ops.run(**job, partition={"live": True})
-    with pytest.raises(TargetError, match="would be there twice"):
-        pca_ops.run(**job, partition={"live": "true"})
+    pca_ops.run(**job, partition={"live": "true"})
+    assert database.sql("SELECT live, count(*) FROM scores GROUP BY live") == [(1, 200)]
     with pytest.raises(TargetError, match="source reads the target"):
         pca_ops.run(**{**job, "source": database.query("select * from [scores]")}, partition={"live": True})
     features().assign(id=np.uint64(2**63)).to_parquet(tmp_path / "in.parquet")

@@ -45,6 +45,10 @@ class Column:
     time_type: TimeType | None  # where the database has such types
     is_filled: bool  # whether the database gives it a value when a row has none
 
+    @property
+    def is_boolean(self) -> bool:
+        return self.type.lower() in ("bool", "boolean", "tinyint(1)")
+
 
 @dataclass(frozen=True)
 class Address:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from datetime import UTC
+from datetime import UTC, date
 from typing import Any
 
 import pyarrow as pa
@@ -64,16 +65,22 @@ _COLUMN_TYPES = (
 )
 _TIME_TYPES: dict[str, TimeType] = {"date": "date", "datetime": "timestamp", "timestamp": "timestamptz"}
 _TEXT_TYPES = {"char", "varchar", "tinytext", "text", "mediumtext", "longtext", "enum", "set"}
+_OTHER_NUMBER_TYPES = ("decimal", "double", "float", "year", "bit")
+_NUMBER = re.compile(r"\s*[-+]?[0-9]*\.?[0-9]+(e[-+]?[0-9]+)?\s*", re.IGNORECASE)
 _INDEXED_CHARACTERS = 255
+_CONNECT_ARGS = {
+    "mysqlconnector": {"buffered": False, "use_unicode": True},
+    "mysqldb": {"use_unicode": True},
+    "pymysql": {"use_unicode": True},
+}
 _COLUMNS_IN_AN_INDEX = 3  # An index holds 3,072 bytes, and a character takes up to four.
 
 
 def connect(login: Login) -> MySql:
-    """Open a session that refuses a value which does not fit, and commits only when it is told to."""
-    unbuffered = {"buffered": False} if login.url.get_driver_name() == "mysqlconnector" else {}
-    driver = _Driver(login, **unbuffered)
+    """Open a session that gives every row, refuses a value which does not fit, and commits only when it is told to."""
+    driver = _Driver(login, **_CONNECT_ARGS.get(login.url.get_driver_name(), {}))
     modes = "CONCAT(@@sql_mode, ',STRICT_ALL_TABLES')"
-    driver.execute(f"SET autocommit = 0, sql_mode = {modes}, net_write_timeout = 3600")
+    driver.execute(f"SET autocommit = 0, sql_mode = {modes}, net_write_timeout = 3600, sql_select_limit = {2**64 - 1}")
     ((driver.thread_id,),) = driver.fetch("SELECT CONNECTION_ID()")
     return MySql(driver)
 
@@ -213,6 +220,13 @@ class MySql(AlchemyDialect):
             self.driver.execute("SET lock_wait_timeout = DEFAULT")
 
     def equals(self, name: str, column: Column, value: object) -> Sql:
+        is_number = column.is_integer or column.type.startswith(_OTHER_NUMBER_TYPES)
+        if is_number and isinstance(value, str | date) and not _NUMBER.fullmatch(str(value)):
+            # The server would take 2026-01-31 for 2026, and a word for 0, and so select another partition's rows.
+            raise TargetError(
+                f"Column {name!r} is {column.type}, which cannot hold the partition's value {str(value)!r}. "
+                "Check 'partition', or make the column text."
+            )
         by_collation = super().equals(name, column, value)  # which can use the index
         if not column.is_text:
             return by_collation

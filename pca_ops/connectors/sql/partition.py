@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 import pyarrow as pa
 
-from pca_ops.connectors.sql.statement import Among, Sql, negation
+from pca_ops.connectors.sql.statement import Among, Sql, all_of, any_of, negation
 from pca_ops.connectors.sql.table import Table
 from pca_ops.data.arrays import repeated
 from pca_ops.data.output import KEY
@@ -14,6 +15,7 @@ from pca_ops.errors import TargetError
 from pca_ops.spec.partition import Partition, PartitionValue
 
 _BOOLEANS = {"true": True, "false": False}
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 class PartitionRows:
@@ -22,7 +24,7 @@ class PartitionRows:
     def __init__(self, table: Table, partition: Partition) -> None:
         self._table, self._partition = table, partition
         self._values = {name: self._stored_value(name) for name in partition}
-        self.where = table.matching(self._values)
+        self.where = all_of(map(self._holds_value, partition))
         self.elsewhere = negation(self.where)
 
     def other_spellings(self, name: str) -> list[str]:
@@ -30,8 +32,7 @@ class PartitionRows:
         others = self._partition.other_spellings(name)
         if not others or not self._table.columns[name].keeps_spelling:
             return []
-        own = self._table.matching({name: self._values[name]})
-        spelled = Sql(self._table.dialect.quote(name), Among(others), " AND ", negation(own))
+        spelled = Sql(self._table.dialect.quote(name), Among(others), " AND ", negation(self._holds_value(name)))
         return [str(value) for (value,) in self._table.values([name], spelled, limit=1)]
 
     def replace(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
@@ -48,10 +49,22 @@ class PartitionRows:
 
         self._table.replace(self.where, schema, map(stored, batches) if retyped else batches)
 
+    def _holds_value(self, name: str) -> Sql:
+        """A column that takes any type, as in SQLite, may hold 7 from one run and "7" from another."""
+        column, text = self._table.columns[name], self._partition.texts[name]
+        forms = [self._values[name]]
+        if column.keeps_spelling and not (column.is_text or column.is_integer):
+            forms.append(text)
+            if _PLAIN_INTEGER.fullmatch(text):
+                forms.append(int(text))
+        return any_of(*(self._table.matching({name: form}) for form in dict.fromkeys(forms)))
+
     def _is_retyped(self, name: str) -> bool:
         """Whether the column takes the value as the job gives it, whatever its type in the source."""
         column = self._table.columns[name]
         if column.is_text or column.time_type:
+            return True
+        if column.is_boolean and isinstance(self._values[name], bool):
             return True
         return column.keeps_spelling and not column.is_integer
 
@@ -60,6 +73,8 @@ class PartitionRows:
         column, text = self._table.columns[name], self._partition.texts[name]
         if column.is_text:
             return text
+        if column.is_boolean and text.lower() in _BOOLEANS:
+            return _BOOLEANS[text.lower()]
         if column.is_integer and text.isdecimal():
             return int(text)
         if column.keeps_spelling:

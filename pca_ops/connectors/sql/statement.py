@@ -46,6 +46,14 @@ def all_of(conditions: Iterable[Sql]) -> Sql:
     return combined
 
 
+def any_of(first: Sql, *others: Sql) -> Sql:
+    """A condition that holds where one of these does."""
+    combined = first
+    for condition in others:
+        combined = Sql("((", combined, ") OR (", condition, "))")
+    return combined
+
+
 def negation(condition: Sql) -> Sql:
     """A condition that holds wherever this one does not, also where it is NULL."""
     return Sql("CASE WHEN ", condition, " THEN 1 ELSE 0 END = 0")
