@@ -130,11 +130,9 @@ def test_a_timeout_stops_the_run_with_nothing_published(dag_of, job, sqlite):
 
 def test_every_interface_has_the_same_options_and_defaults(job, tmp_path):
     parameters = inspect.signature(pca_ops.PCAOperator.__init__).parameters
-    assert (
-        set(parameters) - {"self", "kwargs", "assets"}
-        == set(Job.model_fields)
-        == set(pca_ops.PCAOperator.template_fields)
-    )
+    assert set(parameters) - {"self", "kwargs", "assets"} == set(Job.model_fields)
+    # Every Airflow task has an `output` of its own.
+    assert set(pca_ops.PCAOperator.template_fields) == set(Job.model_fields) - {"output"} | {"output_option"}
     assert set(Job.model_fields) < {flag.name for flag in run_command.params}
 
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in job.items()]

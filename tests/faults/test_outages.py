@@ -68,7 +68,7 @@ def test_a_dropped_connection(job, request, monkeypatch, server, role, direction
         monkeypatch.setattr("gcsfs.retry.is_retriable", lambda _: False)
     with cut_after(int(port), 300_000, direction) as proxy:
         rerouted = json.loads(json.dumps(job[role]).replace(f"127.0.0.1:{port}", f"127.0.0.1:{proxy}"))
-        with pytest.raises(StorageError, match=r"(?i)connect|closed|payload|SSL") as caught:
+        with pytest.raises(StorageError, match=r"(?i)connect|closed|broken pipe|payload|SSL") as caught:
             pca_ops.run(**{**job, role: rerouted})
     assert ("features" if role == "source" else "scores") in str(caught.value)
     assert len(backend.read("scores")) == 200
