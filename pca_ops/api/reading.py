@@ -11,18 +11,18 @@ import pyarrow as pa
 
 from pca_ops.api.connections import connections_for
 from pca_ops.connectors.connections import Connections
+from pca_ops.connectors.filtered import only_keys, with_filters
 from pca_ops.connectors.registry import Resources, open_source
 from pca_ops.connectors.source import Source, as_chunks
 from pca_ops.control import Control
 from pca_ops.data.budget import Budget
 from pca_ops.data.columns import Columns
-from pca_ops.data.filtering import Narrowable, filtered
 from pca_ops.data.keys import cast_exactly, common_type
 from pca_ops.data.selection import Selection
-from pca_ops.errors import OptionError, missing_extra
-from pca_ops.model.features import FeatureSchema
+from pca_ops.errors import missing_extra
+from pca_ops.spec.engine import EngineOptions
 from pca_ops.spec.job import FitOptions
-from pca_ops.spec.locations import SparkTableLocation
+from pca_ops.spec.locations import Filterable, SourceLocation, SparkTableLocation
 from pca_ops.spec.reading import ReadOptions
 
 if TYPE_CHECKING:
@@ -54,38 +54,35 @@ def read(
 def _read(options: ReadOptions, connections: Connections) -> pa.Table:
     with ExitStack() as exits:
         resources = Resources(connections, Budget.of(FitOptions.parse({})), exits)
-        source = _open(options, resources)
+        location, filters = options.source, options.filters
+        if isinstance(location, Filterable):  # Its connector may skip files by them as it opens.
+            filters = [*location.filters, *filters]
+            location = location.model_copy(update={"filters": filters})
+        source = _open(location, options.engine, resources)
         available = Columns(source.schema, str(source))
         if not source.schema.names:  # Every file is empty, as after a run that cleared its target.
             return pa.table({name: pa.nulls(0) for name in options.columns or []})
-        wanted = available.named(options.columns or ["*"], "columns")
-        tested = [condition.column for condition in options.filters]
-        if available.named(tested, "filters") != list(dict.fromkeys(tested)):
-            raise OptionError("Option 'filters': each condition names one column, and takes no glob.")
-        selection = Selection(FeatureSchema(()), False, "error", keys=list(dict.fromkeys([*wanted, *tested])))
-        if options.filters and isinstance(source, Narrowable):
-            source = source.narrowed(options.filters)
+        selection = only_keys(available.named(options.columns or ["*"], "columns"))
+        source = with_filters(source, filters)
 
         schema = source.key_schema(selection)
         batches = _batches(source, selection, resources.budget)
         if schema is None:
             held = list(batches)
             schema, batches = _schema_of(held, selection.keys, source), iter(held)
-        nothing = pa.RecordBatch.from_pylist([], schema)
-        kept = [filtered(nothing, options.filters)]  # This refuses a wrong value, whether or not there are rows.
-        kept += (filtered(_cast(batch, schema), options.filters) for batch in batches)
+        rows = pa.Table.from_batches((_cast(batch, schema) for batch in batches), schema)
         source.verify()
-        return pa.Table.from_batches(kept).select(wanted)
+        return rows
 
 
-def _open(options: ReadOptions, resources: Resources) -> Source:
-    if not isinstance(options.source, SparkTableLocation):
-        return open_source(options.source, resources)
+def _open(location: SourceLocation, engine: EngineOptions, resources: Resources) -> Source:
+    if not isinstance(location, SparkTableLocation):
+        return open_source(location, resources)
     if not find_spec("pyspark"):
-        raise missing_extra(f"With no 'conn_id' or 'url', {options.source} is in Spark's catalog, which", "spark")
+        raise missing_extra(f"With no 'conn_id' or 'url', {location} is in Spark's catalog, which", "spark")
     from pca_ops.engines.spark.collected import CollectedTable
 
-    return CollectedTable.open(options.source, options.engine, resources)
+    return CollectedTable.open(location, engine, resources)
 
 
 def _batches(source: Source, selection: Selection, budget: Budget) -> Iterator[pa.RecordBatch]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 
@@ -51,6 +51,26 @@ class Target(Protocol):
 
     def clear(self, replacement: Replacement) -> None:
         """Remove the partition's rows, or all rows without a partition."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of a run's many partitions. Its replacement and its rows are those of a run that wrote only this one."""
+
+    replacement: Replacement
+    batches: Callable[[], Iterator[pa.RecordBatch]]  # The rows wait in a spool, and can be read again.
+
+
+@runtime_checkable
+class TakesManyPartitions(Protocol):
+    """A target for `partition=["ds"]`. Any other is refused before a row is read."""
+
+    def replace_partitions(self, parts: Sequence[Part]) -> None:
+        """Replace these partitions and no others, in one commit where the storage has commits.
+
+        There is at least one, and all have one schema and one model. Under the target's lock, check the first as a
+        run of its own, and the others for their spelling. Write one at a time, so that memory stays bounded.
+        """
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
-from typing import Any, Protocol, Self, runtime_checkable
+from functools import reduce
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,14 +20,6 @@ from pca_ops.spec.values import moment
 _MOST_LISTED = 900  # Some databases bind no more values in one statement.
 _TEXT = (pa.string(), pa.large_string())
 _KERNELS = {"==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
-
-
-@runtime_checkable
-class Narrowable(Protocol):
-    """A source that can skip rows without reading them."""
-
-    def narrowed(self, filters: Sequence[Filter]) -> Self:
-        """A source with every row that the filters keep. It may hold others too, so the caller still applies them."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +51,20 @@ def ranges_of(filters: Sequence[Filter], schema: pa.Schema) -> Iterator[Range]:
             yield Range(condition.column, highest=values[0])
 
 
-def filtered(rows: pa.RecordBatch, filters: Sequence[Filter]) -> pa.RecordBatch:
-    """The rows for which every filter holds."""
-    for condition in filters:
-        rows = rows.filter(holds(condition, rows[condition.column]))
-    return rows
+def all_hold(filters: Sequence[Filter], rows: pa.RecordBatch, is_typed: bool = True) -> pa.Array:
+    """True for the rows that every filter keeps. Unless they are typed, only their values gave the columns' types."""
+    test = holds if is_typed else _holds_untyped
+    return reduce(pc.and_, (test(condition, rows[condition.column]) for condition in filters))
+
+
+def _holds_untyped(condition: Filter, column: pa.Array) -> pa.Array:
+    """In SQLite, one batch of a column's numbers may all be whole."""
+    try:
+        return holds(condition, column)
+    except OptionError:
+        if not pa.types.is_integer(column.type):
+            raise
+        return holds(condition, column.cast(pa.float64(), safe=False))
 
 
 def holds(condition: Filter, column: pa.Array) -> pa.Array:

@@ -13,7 +13,7 @@ from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.threads import limited_to
 from pca_ops.errors import TargetError
 from pca_ops.spec.job import Job
-from pca_ops.spec.locations import SourceLocation
+from pca_ops.spec.locations import SourceLocation, filters_of
 
 
 class LocalEngine:
@@ -24,12 +24,16 @@ class LocalEngine:
         exits.enter_context(limited_to(self._budget.threads))
         refuse_overlaps(job, connections)
         resources = Resources(connections, self._budget, exits)
-        self._source = open_source(source, resources)
+        self._source = self._filtered = open_source(source, resources)
         self.source_name, self.schema = str(self._source), self._source.schema
         self.target = open_target(job.target, resources) if job.transforms and job.target else None
         if self.target and self.target.is_read_by(self._source):
             raise TargetError(f"The source reads the target, {job.target}, whose rows a run replaces. Use another.")
+        if filters := filters_of(source):
+            from pca_ops.connectors.filtered import with_filters  # Arrow's kernels take long to load.
+
+            self._filtered = with_filters(self._source, filters)
 
     def rows(self, selection: Selection, many_passes: bool) -> LocalRows:
-        rows = LocalRows(self._source, selection, self._budget, self._control, many_passes)
+        rows = LocalRows(self._filtered, selection, self._budget, self._control, many_passes)
         return self._exits.enter_context(closing(rows))

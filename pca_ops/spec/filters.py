@@ -7,7 +7,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import PlainValidator
+from pydantic import PlainSerializer, PlainValidator
 
 from pca_ops.errors import listed
 from pca_ops.spec.base import from_text
@@ -41,6 +41,12 @@ class Filter:
             raise ValueError(f"{spelling!r} is no comparison. Known: {listed(get_args(Comparison), 10)}")
         return cls(column, comparison, _values(column, comparison, plain_value(value)))
 
+    def as_written(self) -> list[Any]:
+        """What `parse` reads."""
+        if self.comparison in ("in", "not in"):
+            return [self.column, self.comparison, list(self.values)]
+        return [self.column, self.comparison, next(iter(self.values), None)]
+
 
 def _values(column: str, comparison: Comparison, value: Any) -> tuple[Any, ...]:
     if comparison in ("is", "is not"):
@@ -69,4 +75,8 @@ def _filters(value: Any) -> list[Filter]:
     return [Filter.parse(condition) for condition in value]
 
 
-Filters = Annotated[list[Filter], PlainValidator(_filters, json_schema_input_type=list[tuple[str, str, Any]])]
+Filters = Annotated[
+    list[Filter],
+    PlainValidator(_filters, json_schema_input_type=list[tuple[str, str, Any]]),
+    PlainSerializer(lambda filters: [condition.as_written() for condition in filters]),
+]

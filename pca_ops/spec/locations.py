@@ -11,6 +11,7 @@ from pydantic import Field, PlainValidator, field_validator, model_validator
 
 from pca_ops.result import PublicLocation
 from pca_ops.spec.base import Options, from_text, given_only, validated
+from pca_ops.spec.filters import Filter, Filters
 from pca_ops.spec.secrets import public_settings, secret_values, split_query, url_secrets, without_secrets
 from pca_ops.spec.values import plain_value
 
@@ -45,7 +46,18 @@ class _Form(Options):
         return value
 
 
-class PathLocation(_Form):
+class Filterable(_Form):
+    """A location that takes `filters` where it is a source. The engine applies them, by `connectors.filtered`."""
+
+    filters: Filters = Field([], description="In a source, conditions that must all hold: [column, comparison, value].")
+
+
+def filters_of(location: object) -> list[Filter]:
+    """A location's filters. A query has none."""
+    return location.filters if isinstance(location, Filterable) else []
+
+
+class PathLocation(Filterable):
     """A file, a folder or a glob, on a disk or an object store."""
 
     path: str = Field(min_length=1, description="A local path, or a URL that fsspec opens.")
@@ -98,7 +110,7 @@ class DatabaseLocation(_Form):
         yield from url_secrets(self.url or "")
 
 
-class TableLocation(DatabaseLocation):
+class TableLocation(DatabaseLocation, Filterable):
     """A table or a view in a database."""
 
     table: str = Field(min_length=1, description="A table, as name or schema.name.")
@@ -138,7 +150,7 @@ class StoreLocation(DatabaseLocation):
         return f"model {self.name} in {self.database}"
 
 
-class SparkTableLocation(_Form):
+class SparkTableLocation(Filterable):
     """A table or a view in Spark's catalog."""
 
     table: str = Field(min_length=1, description="A table in Spark's catalog.")
@@ -188,7 +200,7 @@ def _form_of(given: dict[str, Any]) -> type[Location]:
     for name in given.keys() - form.model_fields.keys():
         partners = " or ".join(repr(key) for key, other in _FORMS.items() if name in other.model_fields)
         raise ValueError(f"{name!r} goes with {partners}, not with {keys[0]!r}")
-    return SparkTableLocation if list(given) == ["table"] else form
+    return SparkTableLocation if given.keys() - {"filters"} == {"table"} else form
 
 
 def _one_of(forms: Any, otherwise: str) -> PlainValidator:
@@ -196,6 +208,8 @@ def _one_of(forms: Any, otherwise: str) -> PlainValidator:
         location = _location(value)
         if not isinstance(location, forms):
             raise ValueError(otherwise)
+        if filters_of(location) and forms is not SourceLocation:
+            raise ValueError("only a 'source' takes 'filters'. To replace some of a target's rows, use 'partition'")
         return location
 
     return PlainValidator(validate, json_schema_input_type=str | forms)

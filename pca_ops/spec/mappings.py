@@ -1,5 +1,6 @@
 """Types of the plain mappings that users write. Free of heavy imports, for DAG files."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, TypedDict
 
 
@@ -7,12 +8,14 @@ class PathMapping(TypedDict, total=False):
     path: str
     conn_id: str
     storage_options: dict[str, Any]
+    filters: Sequence[Sequence[Any]] | str
 
 
 class TableMapping(TypedDict, total=False):
     conn_id: str
     url: str
     table: str
+    filters: Sequence[Sequence[Any]] | str
 
 
 class QueryMapping(TypedDict, total=False):

@@ -62,12 +62,12 @@ class ParquetSource:
 
     def narrowed(self, filters: Sequence[Filter]) -> Self:
         """The same source, without the files whose folders' names rule them out."""
-        from pca_ops.data.filtering import filtered
+        from pca_ops.data.filtering import all_hold
 
         def may_match(footer: Footer) -> bool:
             values = self._columns.folder_values([condition.column for condition in filters], footer)
             decided = [condition for condition in filters if condition.column in values.schema.names]
-            return not decided or filtered(values, decided).num_rows > 0
+            return not decided or all_hold(decided, values).true_count > 0
 
         narrow = copy.copy(self)
         narrow._footers = {name: footer for name, footer in self._footers.items() if may_match(footer)}

@@ -20,7 +20,7 @@ from pca_ops.engines.spark.table_input import TableInput, TableSource
 from pca_ops.engines.spark.table_output import TableOutput
 from pca_ops.errors import OptionError
 from pca_ops.spec.job import Job
-from pca_ops.spec.locations import DatabaseLocation, PathLocation, SourceLocation, SparkTableLocation
+from pca_ops.spec.locations import DatabaseLocation, PathLocation, SourceLocation, SparkTableLocation, filters_of
 
 
 class SparkEngine:
@@ -32,6 +32,8 @@ class SparkEngine:
                     f"The {role}, {location}, is in a database, and Spark reads and writes only Parquet and the tables "
                     "of its catalog. Use one of those, or engine='local'."
                 )
+        if filters_of(source):
+            raise OptionError("Option 'filters' needs engine='local'.")
         self._job, self._cluster = job, Cluster(job.engine, connections, exits)
         tables = {
             role: Table.named(self._cluster, location.table)
