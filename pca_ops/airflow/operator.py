@@ -108,7 +108,7 @@ class PCAOperator(BaseOperator):
     :param on_empty: What a source with no rows leads to. Default: skip.
     :param partition: Column values that mark the rows which this run replaces.
     :param as_of: The date for which a version is chosen or takes effect.
-    :param model_version: A number or latest, in place of the version in force.
+    :param model_version: A number, a tag or latest, in place of the version in force.
     :param align: How a refit follows the last fit. Default: match.
     :param window: Fit on the summaries of this many newest partitions.
     :param emit: What each row holds. Default: columns.

@@ -104,7 +104,7 @@ def run(
     :param on_empty: What a source with no rows leads to. Default: skip.
     :param partition: Column values that mark the rows which this run replaces.
     :param as_of: The date for which a version is chosen or takes effect.
-    :param model_version: A number or latest, in place of the version in force.
+    :param model_version: A number, a tag or latest, in place of the version in force.
     :param align: How a refit follows the last fit. Default: match.
     :param window: Fit on the summaries of this many newest partitions.
     :param emit: What each row holds. Default: columns.
@@ -119,13 +119,13 @@ def run(
 
 def load_model(
     model: mappings.ModelLike | PathLike[str],
-    version: int | Literal["latest"] | None = None,
+    version: int | str | None = None,
     as_of: date | str | None = None,
 ) -> Model:
     """A stored model: the given version, or the one in force at `as_of` (now, by default). A `conn_id` works.
 
     :param model: The folder or database that holds the model's versions, such as the `model` of a run's result.
-    :param version: A number, or latest.
+    :param version: A number, a tag, or latest.
     :param as_of: The date for which a version is chosen.
     """
     choice = ModelChoice.parse({"model": model, "version": version, "as_of": as_of})

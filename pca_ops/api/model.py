@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 
+from pca_ops.api.connections import connections_for
 from pca_ops.api.frames import Frame
+from pca_ops.control import Control
 from pca_ops.data.budget import Budget
 from pca_ops.data.output import restored_columns
 from pca_ops.data.scores import finished, score_names
@@ -20,8 +22,15 @@ from pca_ops.linalg.rows import Array, Block
 from pca_ops.model.kernel import KernelMap
 from pca_ops.model.steps import Scale
 from pca_ops.model.version import Fit, Version
-from pca_ops.spec.job import FitOptions, Output
+from pca_ops.spec.job import FitOptions, Output, Saving
 from pca_ops.spec.prepare import missing_by_column
+from pca_ops.store.saving import save
+from pca_ops.store.versions import read_store
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    from pca_ops.spec import mappings
 
 _PLAIN_OUTPUT = Output.model_construct()
 
@@ -78,6 +87,33 @@ class Model:
             return frame.like(restored, model.features, self._labels)
         table = pa.Table.from_arrays(restored_columns(model, restored), model.schema.all_columns)
         return frame.like_table(table, self._labels)
+
+    def save(
+        self,
+        model: mappings.ModelLike | PathLike[str],
+        *,
+        as_of: date | str | None = None,
+        tag: str | None = None,
+        align: Literal["match", "procrustes", "none"] = "none",
+    ) -> Self:
+        """Add the model to a store, unless an earlier try did.
+
+        A model that was fitted in memory becomes the next version. One that came from a store is copied, with its
+        identity, its date and, if that is free, its number.
+
+        Args:
+            model: The folder or database that holds the versions. It need not exist yet, and a `conn_id` works.
+            as_of: The date on which it takes effect. By default that is now, or a copy's own date.
+            tag: A tag to move to it.
+            align: As the job's option of that name. By default, the stored model gives the same scores as this one.
+
+        Returns:
+            The model as it is stored, with its `version`.
+        """
+        saving = Saving.parse({"model": model, "as_of": as_of, "tag": tag, "align": align})
+        connections = connections_for(Control(), saving.model)
+        version, _ = read_store(saving.model, connections, lambda to: save(to, self._fit, saving), must_exist=False)
+        return type(self)(version, self._labels)
 
     def to_sklearn(self) -> Any:
         """A fitted scikit-learn estimator that gives the same scores: a PCA, or a Pipeline that ends in one."""

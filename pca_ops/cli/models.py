@@ -1,4 +1,4 @@
-"""`pca-ops models`: look at stored versions, and roll one back."""
+"""`pca-ops models`: look at stored versions, and tag, copy, retire or prune them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import click
 
 from pca_ops.errors import ModelError, listed
 from pca_ops.result import describe_groups, variance_table
-from pca_ops.spec.job import ModelChoice
+from pca_ops.spec.job import ModelChoice, Saving, Upkeep
 
 if TYPE_CHECKING:
     from pca_ops.model.projection import Projection
@@ -21,11 +21,15 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+version_flag = click.option("--version", help="A number, a tag or latest. Default: the version in force.")
+group_flag = click.option(
+    "--group", multiple=True, metavar="VALUE", help="Take this group's model. Repeat it for each column."
+)
 
 
 @click.group()
 def models() -> None:
-    """Inspect a stored model. MODEL is a folder, or JSON such as '{"url": "...", "name": "customers"}'."""
+    """Look after a stored model. MODEL is a folder, or JSON such as '{"url": "...", "name": "customers"}'."""
 
 
 @models.command("list")
@@ -43,14 +47,15 @@ def list_versions(model: str, as_json: bool) -> None:
             **row
         )
         state = "  retired" if row["retired"] else "  in force" if row["in_force"] else ""
-        click.echo(f"{row['version']:>7}  {row['as_of'][:19].replace('T', ' ')}  {figures}{state}")
+        tags = f"  tags: {', '.join(row['tags'])}" if row["tags"] else ""
+        click.echo(f"{row['version']:>7}  {row['as_of'][:19].replace('T', ' ')}  {figures}{state}{tags}")
 
 
 @models.command()
 @click.argument("model")
 @click.argument("number", required=False, metavar="[VERSION]")
-@click.option("--version", help="A number or latest. Default: the version in force.")
-@click.option("--group", multiple=True, metavar="VALUE", help="Show this group's model. Repeat it for each column.")
+@version_flag
+@group_flag
 @_json_flag
 def show(model: str, number: str | None, version: str | None, group: tuple[str, ...], as_json: bool) -> None:
     """Show one version: its options, variances and strongest loadings."""
@@ -59,7 +64,7 @@ def show(model: str, number: str | None, version: str | None, group: tuple[str, 
 
     stored = load(model, number or version)
     if group:
-        stored = replace(stored, projection=_group_model(stored, group), alignment=None)
+        stored = replace(stored, projection=model_of_group(stored, group), alignment=None)
     found = stored.projection
     groups = group_figures(found) if isinstance(found, GroupedProjection) else None
     details = {
@@ -129,21 +134,99 @@ def diff(model: str, old: str, new: str, as_json: bool) -> None:
 def retire(model: str, version: int, undo: bool) -> None:
     """Take a version out of force without deleting it."""
 
-    def change(store: ModelStore) -> Version | None:
+    def change(store: ModelStore) -> None:
         store.retire(version, retired=not undo)
-        return store.find(None, None)
+        click.echo(f"{'Restored' if undo else 'Retired'} version {version}. {_what_is_in_force(store)}")
+        if not undo and (tags := store.tags.of_version(version)):
+            click.echo(f"Runs that follow {listed(tags)} still use it. Move the tag with 'pca-ops models tag'.")
 
-    current = use_store(model, change)
-    state = f"Version {current.number} is in force." if current else "None is in force: mode='auto' will fit anew."
-    click.echo(f"{'Restored' if undo else 'Retired'} version {version}. {state}")
+    use_store(model, change)
 
 
-def use_store(model: str, use: Callable[[ModelStore], T]) -> T:
+@models.command()
+@click.argument("model")
+@click.argument("name")
+@click.argument("version", required=False)
+@click.option("--delete", is_flag=True, help="Remove the tag. Its version stays.")
+def tag(model: str, name: str, version: str | None, delete: bool) -> None:
+    """Point the tag NAME at VERSION, which is a number, another tag or latest."""
+    if delete == (version is not None):
+        raise click.UsageError("Give either VERSION or --delete.")
+    if not Upkeep.parse({"tag": name}).tag:
+        raise click.UsageError(f"{name!r} cannot name a tag.")
+    if delete:
+        was_there = use_store(model, lambda store: store.tags.delete(name))
+        click.echo(f"Removed the tag {name}." if was_there else f"There is no tag {name}.")
+        return
+    number = load(model, version).number
+    use_store(model, lambda store: store.tag(name, number))
+    click.echo(f"The tag {name} is now version {number}.")
+
+
+@models.command()
+@click.argument("model")
+@click.argument("other")
+@version_flag
+@click.option("--as-of", metavar="DATE", help="When the copy takes effect. Default: the version's own date.")
+@click.option("--tag", metavar="NAME", help="Move this tag of OTHER to the copy.")
+def copy(model: str, other: str, version: str | None, as_of: str | None, tag: str | None) -> None:
+    """Add a version to the store OTHER, unless it is there already."""
+    from pca_ops.store.saving import save
+
+    saving, original = Saving.parse({"model": other, "as_of": as_of, "tag": tag}), load(model, version)
+
+    def add(store: ModelStore) -> None:
+        family = store.family()
+        stored, is_new = save(store, original, saving)
+        outcome = "is now" if is_new else "was already"
+        click.echo(
+            f"Version {original.number} {outcome} version {stored.number} of {store.blobs}, as of "
+            f"{stored.as_of:%Y-%m-%d %H:%M}. {_what_is_in_force(store)}"
+        )
+        if family not in (None, stored.family):
+            click.echo("It is unrelated to that store's newest version, so the two cannot share a target.")
+
+    use_store(other, add, must_exist=False)
+
+
+@models.command()
+@click.argument("model")
+@click.option("--before", required=True, metavar="DATE", help="The cut. Runs from this date on keep what they need.")
+@click.option("-y", "--yes", is_flag=True, help="Remove them. Without this, the command only shows what would go.")
+@_json_flag
+def prune(model: str, before: str, yes: bool, as_json: bool) -> None:
+    """Remove old versions and summaries, but none that is tagged or needed after the cut."""
+    from pca_ops.store import pruning
+
+    if not (cut := Upkeep.parse({"before": before}).before):
+        raise click.UsageError("Give --before a date, such as 2026-01-31.")
+    action = pruning.prune if yes else pruning.plan_pruning
+    found = use_store(model, lambda store: action(store, cut))
+    numbers, names = [entry.number for entry in found.versions], [entry.name for entry in found.summaries]
+    if as_json:
+        click.echo(json.dumps({**vars(found), "versions": numbers, "summaries": names, "removed": yes}, indent=2))
+        return
+    verb = "Removed" if yes else "Would remove"
+    for entry in found.versions:
+        click.echo(f"{verb} version {entry.number}, as of {entry.as_of:%Y-%m-%d %H:%M}")
+    for name in names:
+        click.echo(f"{verb} the summary of {name}")
+    for number, reason in found.kept_versions.items():
+        click.echo(f"Version {number} stays: {reason}")
+    if found.kept_summaries:
+        click.echo(f"Summaries that stay for the windows after the cut: {found.kept_summaries:,}")
+    if not numbers and not names:
+        click.echo("There is nothing to remove.")
+    elif not yes:
+        click.echo("Nothing was removed. To go ahead, add --yes.")
+
+
+def use_store(model: str, use: Callable[[ModelStore], T], must_exist: bool = True) -> T:
     from pca_ops.connectors.connections import Connections
     from pca_ops.control import Control
     from pca_ops.store.versions import read_store
 
-    return read_store(ModelChoice.parse({"model": model}).model, Connections(Control()), use)
+    return read_store(ModelChoice.parse({"model": model}).model, Connections(Control()), use, must_exist)
 
 
 def load(model: str, version: str | None) -> Version:
@@ -151,8 +234,8 @@ def load(model: str, version: str | None) -> Version:
     return use_store(model, lambda store: store.require(choice.version))
 
 
-def _group_model(version: Version, values: tuple[str, ...]) -> Projection:
-    """The values are text, with NULL for none."""
+def model_of_group(version: Version, values: tuple[str, ...]) -> Projection:
+    """One group's model. The values are text, with NULL for none."""
     from pca_ops.api.groups import group_model
     from pca_ops.model.groups import GroupedProjection
 
@@ -169,19 +252,30 @@ def _group_model(version: Version, values: tuple[str, ...]) -> Projection:
     )
 
 
+def _what_is_in_force(store: ModelStore) -> str:
+    from pca_ops.store.versions import in_force
+
+    if not (entry := in_force(store.history(), None)):
+        return "None is in force: mode='auto' will fit anew."
+    if entry.pruned:
+        return f"Version {entry.number} would be in force, but was pruned: runs will fail until you fit or pin another."
+    return f"Version {entry.number} is in force."
+
+
 def _versions(store: ModelStore) -> list[dict[str, Any]]:
     from pca_ops.store.versions import in_force
 
     entries = store.entries()
     if not entries:
         store.require(None)
-    current, versions = in_force(entries, None), []
+    current, tags, versions = in_force(store.history(), None), store.tags.all(), []
     for entry in entries:
         try:
             row = _headline(store.load(entry.number))
         except ModelError as error:
             row = {"version": entry.number, "as_of": entry.as_of.isoformat(), "error": str(error)}
-        versions.append({**row, "retired": entry.retired, "in_force": entry == current})
+        names = [name for name, number in tags.items() if number == entry.number]
+        versions.append({**row, "retired": entry.retired, "in_force": entry == current, "tags": names})
     return versions
 
 

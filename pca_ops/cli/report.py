@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pca_ops.cli.models import use_store
+from pca_ops.cli.models import use_store, version_flag
 from pca_ops.spec.job import ModelChoice
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ REPORT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 @click.command()
 @click.argument("model")
-@click.option("--version", help="A number or latest. Default: the version in force.")
+@version_flag
 @click.option("-o", "--output", type=REPORT_FILE, default="report.html", show_default=True, help="The file to write.")
 def report(model: str, version: str | None, output: Path) -> None:
     """Write a stored model's report, as one self-contained HTML page."""
@@ -38,7 +38,7 @@ def report(model: str, version: str | None, output: Path) -> None:
 def _standing(store: ModelStore, number: int) -> Standing:
     from pca_ops.store.versions import in_force
 
-    entries = store.entries()
+    entries = store.history()
     entry = next(entry for entry in entries if entry.number == number)
     if entry.retired:
         return "retired"

@@ -16,7 +16,7 @@ def version_before(job: Job, store: ModelStore) -> tuple[Job, Version | None]:
         return job, store.require(job.model_version, job.as_of)
     if job.mode == "summarize" and not job.monitor:
         return job, None
-    current = store.find(job.model_version, job.as_of)
+    current = store.nearest(job.as_of) if job.refits else store.find(job.model_version, job.as_of)
     if not (current and job.refits and job.window and job.partition.time):
         return job, current
     # With no date, or one date for many partitions, the version in force may be fitted on later ones than the run's.

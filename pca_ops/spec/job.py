@@ -12,7 +12,7 @@ from pca_ops.spec.engine import EngineOptions
 from pca_ops.spec.locations import Location, ModelOption, SourceOption, SparkTableLocation, TargetOption
 from pca_ops.spec.model_options import ModelOptions
 from pca_ops.spec.partition import PartitionOption
-from pca_ops.spec.values import Memory, Moment, Names, VersionChoice, moment
+from pca_ops.spec.values import Memory, Moment, Names, Tag, VersionChoice, moment
 
 
 class Monitor(Options):
@@ -89,7 +89,7 @@ class Job(FitOptions):
     )
     as_of: Moment | None = Field(None, description="The date for which a version is chosen or takes effect.")
     model_version: VersionChoice | None = Field(
-        None, description="A number or latest, in place of the version in force."
+        None, description="A number, a tag or latest, in place of the version in force."
     )
     align: Literal["match", "procrustes", "none"] = Field("match", description="How a refit follows the last fit.")
     window: int | None = Field(None, ge=1, description="Fit on the summaries of this many newest partitions.")
@@ -158,3 +158,19 @@ class ModelChoice(Options):
     model: ModelOption
     version: VersionChoice | None = None
     as_of: Moment | None = None
+
+
+class Saving(Options):
+    """Where a model is saved or copied to, and how."""
+
+    model: ModelOption
+    as_of: Moment | None = None
+    tag: Tag | None = None
+    align: Literal["match", "procrustes", "none"] = "none"
+
+
+class Upkeep(Options):
+    """What the commands that tag and prune are given."""
+
+    tag: Tag | None = None
+    before: Moment | None = None

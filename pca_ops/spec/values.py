@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ByteSize, PlainValidator, TypeAdapter, ValidationError
 
 _SMALLEST_MEMORY = 16_000_000
+_TAG = re.compile(r"[a-z][a-z0-9_.-]{0,63}(?<!\.)")
 
 
 def _names(value: Any) -> list[str]:
@@ -56,12 +57,27 @@ def _scale(value: Any) -> bool | Literal["keep"]:
     raise ValueError(f"should be true, false or 'keep', not {value!r}")
 
 
-def _version(value: Any) -> int | Literal["latest"]:
-    if value == "latest":
-        return "latest"
-    if str(value).strip().isdigit() and int(value) > 0:
-        return int(value)
-    raise ValueError(f"should be a version number from 1, or 'latest', not {value!r}")
+def is_tag(name: object) -> bool:
+    """Whether it can name a tag. Capitals cannot, since some disks do not tell them from small letters."""
+    return isinstance(name, str) and name != "latest" and bool(_TAG.fullmatch(name))
+
+
+def _tag(value: Any) -> str:
+    if is_tag(value):
+        return str(value)
+    raise ValueError(
+        f"should start with a small letter, hold up to 64 of a-z, 0-9, '_', '-' and '.', and not be 'latest' or end "
+        f"in a dot, unlike {value!r}"
+    )
+
+
+def _version(value: Any) -> int | str:
+    text = str(value).strip()
+    if isinstance(value, str) and (text == "latest" or is_tag(text)):
+        return text
+    if text.isdecimal() and int(text) > 0:
+        return int(text)
+    raise ValueError(f"should be a version number from 1, 'latest', or a tag such as 'prod', not {value!r}")
 
 
 def moment(value: Any) -> datetime:
@@ -111,6 +127,7 @@ Components = Annotated[
     int | float | Literal["auto", "all"], PlainValidator(_components, json_schema_input_type=float | str)
 ]
 Scale = Annotated[bool | Literal["keep"], PlainValidator(_scale, json_schema_input_type=bool | Literal["keep"])]
-VersionChoice = Annotated[int | Literal["latest"], PlainValidator(_version, json_schema_input_type=int | str)]
+Tag = Annotated[str, PlainValidator(_tag)]
+VersionChoice = Annotated[int | str, PlainValidator(_version, json_schema_input_type=int | str)]
 Moment = Annotated[datetime, PlainValidator(moment, json_schema_input_type=str)]
 Memory = Annotated[int, PlainValidator(_memory, json_schema_input_type=str | int)]

@@ -38,6 +38,9 @@ class BlobStore(Protocol):
 
     def put_table(self, kind: str, version: Version, rows: pa.Table) -> None: ...
 
+    def delete_table(self, kind: str, number: int, version: Version | None) -> None:
+        """`version` is None where its file cannot be read."""
+
     def table_location(self, kind: str, version: Version) -> PublicLocation:
         """In a form that `source` accepts."""
 
@@ -74,16 +77,19 @@ class FolderBlobStore:
 
     def has_table(self, kind: str, version: Version) -> bool:
         with self._reading():
-            return (self._folder / _table_key(kind, version)).details() is not None
+            return (self._folder / _table_key(kind, version.number)).details() is not None
 
     def put_table(self, kind: str, version: Version, rows: pa.Table) -> None:
         content = io.BytesIO()
         repeating = [field.name for field in rows.schema if not pa.types.is_floating(field.type)]
         pq.write_table(rows, content, use_dictionary=repeating)
-        self.put(_table_key(kind, version), content.getvalue(), overwrite=True)
+        self.put(_table_key(kind, version.number), content.getvalue(), overwrite=True)
+
+    def delete_table(self, kind: str, number: int, version: Version | None) -> None:
+        self.delete(_table_key(kind, number))
 
     def table_location(self, kind: str, version: Version) -> PublicLocation:
-        return self._location.public(path=f"{str(self._location.path).rstrip('/')}/{_table_key(kind, version)}")
+        return self._location.public(path=f"{str(self._location.path).rstrip('/')}/{_table_key(kind, version.number)}")
 
     @cached_property
     def _storage(self) -> Storage:
@@ -97,5 +103,5 @@ class FolderBlobStore:
         return translating(self._folder, f"Cannot write to the model store {self}", ModelError)
 
 
-def _table_key(kind: str, version: Version) -> str:
-    return f"{kind}/{version.number:06}.parquet"
+def _table_key(kind: str, number: int) -> str:
+    return f"{kind}/{number:06}.parquet"

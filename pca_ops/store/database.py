@@ -69,6 +69,13 @@ class DatabaseBlobStore:
         with self._changing(_table(kind, version), schema, {VERSION_COLUMN: version.number}) as (table, where):
             table.replace(where, schema, batches)
 
+    def delete_table(self, kind: str, number: int, version: Version | None) -> None:
+        name = _table(kind, version)
+        with closing(writable(self._connect())) as dialect, dialect.transaction(name):
+            table = Table(dialect, name)
+            if table.columns:
+                table.delete(table.matching(self._scope(table.columns, {VERSION_COLUMN: number})))
+
     def table_location(self, kind: str, version: Version) -> PublicLocation:
         condition = f"{_owner_column(version)} = :model AND {VERSION_COLUMN} = :version"
         sql, parameters = f"SELECT * FROM {_table(kind, version)} WHERE {condition}", {"version": version.number}
@@ -94,9 +101,9 @@ class DatabaseBlobStore:
             yield table, table.matching(scope)
 
 
-def _table(kind: str, version: Version) -> TableName:
+def _table(kind: str, version: Version | None) -> TableName:
     """Models share their tables with those that have the same group columns, of the same types."""
-    if not isinstance(model := version.projection, GroupedProjection):
+    if not version or not isinstance(model := version.projection, GroupedProjection):
         return TableName(None, f"pca_model_{kind}")
     types = [str(column.type) for column in group_columns(model.grouping, model.groups.labels)]
     digest = hashlib.sha256(json.dumps([model.grouping.columns, types]).encode()).hexdigest()[:8]

@@ -75,11 +75,11 @@ def encode_version(version: Version) -> bytes:
     return archive.encode()
 
 
-def decode_version(content: bytes, where: str, first_content: Callable[[], bytes]) -> Version:
-    """A version from a file of any released format. `first_content` gives the file of the store's first version."""
+def decode_version(content: bytes, where: str, format_1_family: Callable[[], str]) -> Version:
+    """A version from a file of any released format. One of format 1 does not hold its family."""
     with decoding(content, where) as archive:
         if archive.header["format_version"] == 1:
-            archive = format_1.upgrade_version(archive, content, first_content)
+            archive = format_1.upgrade_version(archive, content, format_1_family)
         header = archive.header
         for name in header["options"]:
             _known(ModelOptions.model_fields, name, "option")

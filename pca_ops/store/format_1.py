@@ -12,7 +12,7 @@ from pca_ops.model.version import FORMAT_1_PREFIX
 from pca_ops.store.archive import Archive
 
 
-def upgrade_version(old: Archive, content: bytes, first_content: Callable[[], bytes]) -> Archive:
+def upgrade_version(old: Archive, content: bytes, family: Callable[[], str]) -> Archive:
     """It had no identity, so the digest of its file stands for one."""
     header, arrays = old.header, dict(old.arrays)
     options = dict(header["options"])
@@ -34,8 +34,8 @@ def upgrade_version(old: Archive, content: bytes, first_content: Callable[[], by
         calibration = {"spe_mean": mean, "spe_variance": variance, "rows": 0}
 
     added = {
-        "identity": _identity(content),
-        "family": _identity(content if header["version"] == 1 else first_content()),
+        "identity": identity_of(content),
+        "family": identity_of(content) if header["version"] == 1 else family(),
         "schema": _schema(header),
         "options": options,
         "steps": steps,
@@ -50,7 +50,8 @@ def upgrade_summary(old: Archive) -> Archive:
     return Archive(old.header | {"schema": _schema(old.header)}, old.arrays)
 
 
-def _identity(content: bytes) -> str:
+def identity_of(content: bytes) -> str:
+    """What stands for the identity of the version in this file."""
     return FORMAT_1_PREFIX + hashlib.sha256(content).hexdigest()[:29]
 
 

@@ -6,23 +6,29 @@ import hashlib
 import re
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import Literal, Self
+from typing import Self
 
 from pca_ops.connectors.connections import Connections
+from pca_ops.connectors.lease import Lease
+from pca_ops.control import Control
 from pca_ops.data.side_tables import SIDE_TABLES
 from pca_ops.errors import ModelError, listed
 from pca_ops.linalg.rows import T
 from pca_ops.model.version import FORMAT_1_PREFIX, Fit, Version
 from pca_ops.spec.locations import ModelLocation, PathLocation
+from pca_ops.store import format_1
 from pca_ops.store.blobs import BlobStore, FolderBlobStore
 from pca_ops.store.format import decode_version, encode_version
+from pca_ops.store.lock import locked
 from pca_ops.store.summaries import STAMP, STAMP_PATTERN, SummaryStore
+from pca_ops.store.tags import TagStore
 
-_MARKER = re.compile(rf"(?P<number>\d+)_(?P<date>{STAMP_PATTERN})(_[0-9a-f]+(_(?P<window>[0-9a-f]+))?)?")
+_MARKER = re.compile(rf"(?P<number>\d+)_(?P<date>{STAMP_PATTERN})(_(?P<identity>[0-9a-f]+)(_(?P<window>[0-9a-f]+))?)?")
+_FORMAT_1_FAMILY = "pruned/family"
 
 
 @dataclass(frozen=True, order=True)
@@ -33,56 +39,83 @@ class Entry:
     number: int
     retired: bool
     window: str | None  # the digest of the partitions that it was fitted on
+    identity: str | None  # None in format 1
+    pruned: bool = False
+
+    @classmethod
+    def of(cls, marker_name: str, retired: set[int], pruned: bool = False) -> Self:
+        """From the name of its marker."""
+        marker = _MARKER.fullmatch(marker_name)
+        assert marker
+        number, as_of = int(marker["number"]), datetime.fromisoformat(marker["date"])
+        return cls(as_of, number, number in retired, marker["window"], marker["identity"], pruned)
 
 
 class ModelStore:
     """Creating `versions/N.npz` is the one commit point. The empty markers under `dates/` save opening each."""
 
-    def __init__(self, blobs: BlobStore) -> None:
-        self.blobs, self.summaries = blobs, SummaryStore(blobs)
+    def __init__(self, blobs: BlobStore, control: Control) -> None:
+        self.blobs, self.summaries, self.tags = blobs, SummaryStore(blobs), TagStore(blobs)
+        self._control = control
 
     @classmethod
     def open(cls, location: ModelLocation, connections: Connections, must_exist: bool = False) -> Self:
         """`must_exist` stops SQLite from creating a database."""
         if isinstance(location, PathLocation):
-            return cls(FolderBlobStore(connections.path(location), location))
+            return cls(FolderBlobStore(connections.path(location), location), connections.control)
         from pca_ops.store.database import DatabaseBlobStore
 
-        return cls(DatabaseBlobStore(partial(connections.session, location, must_exist), location))
+        return cls(DatabaseBlobStore(partial(connections.session, location, must_exist), location), connections.control)
 
     def entries(self) -> list[Entry]:
         """One for each version, in the order in which they take effect."""
+        return [entry for entry in self.history() if not entry.pruned]
+
+    def history(self) -> list[Entry]:
+        """As `entries`, with those that were pruned."""
         if not (numbers := self._numbers()):
             return []
-        markers, retired = self._markers(), self._retired()
-        entries = []
-        for number in numbers:
+        # A prune marks a version before it removes any of it, so its markers are listed last.
+        markers, retired, pruned = self._markers(), self._retired(), self._markers("pruned")
+        entries = [Entry.of(names[0], retired, pruned=True) for names in pruned.values()]
+        for number in set(numbers) - set(pruned):
             found = markers.get(number, [])
             name = found[0] if len(found) == 1 else _marker_name(self.load(number))
-            marker = _MARKER.fullmatch(name)
-            assert marker
-            entries.append(Entry(datetime.fromisoformat(marker["date"]), number, number in retired, marker["window"]))
+            entries.append(Entry.of(name, retired))
         return sorted(entries)
 
     def load(self, number: int) -> Version:
         try:
             content = self.blobs.get(_version_key(number))
         except FileNotFoundError:
-            known = sorted(self._numbers(), reverse=True)
-            raise ModelError(f"{self.blobs} has no version {number}. Its versions: {listed(known)}.") from None
-        version = decode_version(content, f"Version {number} of {self.blobs}", self._first_content)
+            raise self._absent(number) from None
+        version = decode_version(content, f"Version {number} of {self.blobs}", self._format_1_family)
         if version.number != number:
             raise ModelError(f"The file of version {number} in {self.blobs} holds version {version.number}.")
         return version
 
-    def find(self, pinned: int | Literal["latest"] | None, as_of: datetime | None) -> Version | None:
-        """A pinned version, else the one in force."""
+    def find(self, pinned: int | str | None, as_of: datetime | None) -> Version | None:
+        """The version that is pinned by a number, a tag or "latest", else the one in force."""
+        if isinstance(pinned, str) and pinned != "latest":
+            pinned = self.tags.number(pinned)
         if isinstance(pinned, int):
-            return self.load(pinned)
-        entry = in_force(self.entries(), datetime.max.replace(tzinfo=UTC) if pinned else as_of)
+            version = self.load(pinned)
+            self._require_stored(pinned)
+            return version
+        entry = in_force(self.history(), datetime.max.replace(tzinfo=UTC) if pinned else as_of)
+        if entry and entry.pruned:
+            raise ModelError(
+                f"Version {entry.number} of {self.blobs} would be in force, but it was pruned. Choose another with "
+                "'model_version', or fit one for this date with mode='fit'."
+            )
         return self.load(entry.number) if entry else None
 
-    def require(self, pinned: int | Literal["latest"] | None, as_of: datetime | None = None) -> Version:
+    def nearest(self, as_of: datetime | None) -> Version | None:
+        """The version that a refit of this date follows: the one in force among those that were not pruned."""
+        entry = in_force(self.entries(), as_of)
+        return self.load(entry.number) if entry else None
+
+    def require(self, pinned: int | str | None, as_of: datetime | None = None) -> Version:
         """As `find`, where having none is an error."""
         if version := self.find(pinned, as_of):
             return version
@@ -97,7 +130,8 @@ class ModelStore:
         """The version that this one was aligned with, if it is still stored."""
         if version.alignment:
             with suppress(ModelError):
-                return self.load(version.alignment["previous_version"])
+                found = self.load(version.alignment["previous_version"])
+                return found if found.family == version.family else None  # A copy's lies in another store.
         return None
 
     def family(self) -> str | None:
@@ -123,8 +157,7 @@ class ModelStore:
         A run that loses the race for a number starts over, and so sees the winner's version.
         """
         while True:
-            # The markers of a version that was removed keep its number from standing for a second one.
-            used = {*self._markers(), *self._retired()}
+            used = self._marked_numbers()
             entries = self.entries()
             entry = in_force(entries, as_of)
             current = self.load(entry.number) if entry else None
@@ -140,8 +173,27 @@ class ModelStore:
                 identity=identity,
                 family=relative.family if relative else identity,
             )
-            if self.blobs.put(_version_key(version.number), encode_version(version), overwrite=False):
+            if self._create(version):
                 return version, True
+
+    def add_copy(self, version: Version) -> tuple[Version, bool]:
+        """Store another store's version, unless this one has it. True if it is new.
+
+        Targets know a version by its number too, so it keeps that unless this store has used it.
+        """
+        with self.locked() as lease:
+            while True:
+                used, entries = self._marked_numbers(), self.entries()
+                for alike in self._newest_first([e for e in entries if e.identity in (None, version.identity)]):
+                    if alike.identity == version.identity:
+                        return alike, False
+                used |= {entry.number for entry in entries}
+                copy = replace(version, number=max(used) + 1) if version.number in used else version
+                if copy.number < min(used, default=0):
+                    self._keep_format_1_family()
+                lease.check()
+                if self._create(copy):
+                    return copy, True
 
     def complete(self, version: Version) -> None:
         """Write the version's own tables and marker, unless they are there: its run may have died just after."""
@@ -156,12 +208,63 @@ class ModelStore:
 
     def retire(self, number: int, retired: bool = True) -> None:
         """Take a version out of force, or put it back. It stays readable, and a run can still pin it."""
-        if number not in self._numbers():
-            self.load(number)
+        self._require_stored(number)
         if retired:
             self.blobs.put(f"retired/{number:06}", b"", overwrite=True)
         else:
             self.blobs.delete(f"retired/{number:06}")
+
+    def tag(self, name: str, number: int) -> None:
+        """Point a tag at a version, in one step."""
+        self._require_stored(number)
+        with self.locked() as lease:
+            self._require_stored(number)
+            lease.check()
+            self.tags.put(name, number)
+
+    def locked(self) -> AbstractContextManager[Lease]:
+        """Keeps a version from being pruned while it is tagged, and from being copied here twice."""
+        return locked(self.blobs, self._control)
+
+    def mark_pruned(self, entry: Entry) -> None:
+        """The commit point of a version's removal. The marker stays, with the version's number and date."""
+        self.blobs.put(f"pruned/{entry.number:06}_{entry.as_of:{STAMP}}", b"", overwrite=True)
+
+    def remove_pruned(self) -> None:
+        """Remove what is left of the versions that are marked as pruned."""
+        markers = self._markers()
+        left = sorted({*self._numbers(), *markers} & set(self._markers("pruned")))
+        if left:
+            self._keep_format_1_family()
+        for number in left:
+            version = None
+            with suppress(ModelError):
+                version = self.load(number)
+            for kind in SIDE_TABLES:
+                self.blobs.delete_table(kind, number, version)
+            for name in markers.get(number, []):
+                self.blobs.delete(f"dates/{name}")
+            self.blobs.delete(_version_key(number))
+
+    def _create(self, version: Version) -> bool:
+        """False if its number is taken."""
+        key = _version_key(version.number)
+        if not self.blobs.put(key, encode_version(version), overwrite=False):
+            return False
+        if version.number in self._markers("pruned"):  # It was used and pruned since this writer chose it.
+            self.blobs.delete(key)
+            return False
+        return True
+
+    def _require_stored(self, number: int) -> None:
+        if number not in self._numbers() or number in self._markers("pruned"):
+            raise self._absent(number)
+
+    def _absent(self, number: int) -> ModelError:
+        pruned = self._markers("pruned")
+        known = sorted(set(self._numbers()) - set(pruned), reverse=True)
+        reason = ", since it was pruned" if number in pruned else ""
+        return ModelError(f"{self.blobs} has no version {number}{reason}. Its versions: {listed(known)}.")
 
     def _newest_first(self, entries: list[Entry]) -> Iterator[Version]:
         """Those of these versions that can be read."""
@@ -172,24 +275,38 @@ class ModelStore:
     def _numbers(self) -> list[int]:
         return [int(name[:-4]) for name in self.blobs.names("versions") if re.fullmatch(r"\d+\.npz", name)]
 
-    def _markers(self) -> dict[int, list[str]]:
+    def _markers(self, folder: str = "dates") -> dict[int, list[str]]:
         markers: dict[int, list[str]] = {}
-        for marker in filter(None, map(_MARKER.fullmatch, self.blobs.names("dates"))):
+        for marker in filter(None, map(_MARKER.fullmatch, self.blobs.names(folder))):
             markers.setdefault(int(marker["number"]), []).append(marker[0])
         return markers
 
     def _retired(self) -> set[int]:
         return {int(name) for name in self.blobs.names("retired") if name.isdigit()}
 
-    def _first_content(self) -> bytes:
-        return self.blobs.get(_version_key(min(self._numbers())))
+    def _marked_numbers(self) -> set[int]:
+        """The markers of a version that was removed keep its number from standing for a second one."""
+        return {*self._markers(), *self._retired(), *self._markers("pruned")}
+
+    def _format_1_family(self) -> str:
+        """The identity of the store's first version."""
+        with suppress(FileNotFoundError):
+            return self.blobs.get(_FORMAT_1_FAMILY).decode()
+        return format_1.identity_of(self.blobs.get(_version_key(min(self._numbers()))))
+
+    def _keep_format_1_family(self) -> None:
+        """Write it down, before another file becomes the first."""
+        if any(not entry.identity for entry in self.entries()):
+            self.blobs.put(_FORMAT_1_FAMILY, self._format_1_family().encode(), overwrite=False)
 
 
-def read_store(location: ModelLocation, connections: Connections, use: Callable[[ModelStore], T]) -> T:
+def read_store(
+    location: ModelLocation, connections: Connections, use: Callable[[ModelStore], T], must_exist: bool = True
+) -> T:
     """Use a store outside a run, with a run's care for errors and secrets."""
     control = connections.control
     control.hide(*location.secrets())
-    return control.supervise(lambda: use(ModelStore.open(location, connections, must_exist=True)))
+    return control.supervise(lambda: use(ModelStore.open(location, connections, must_exist)))
 
 
 def in_force(entries: list[Entry], as_of: datetime | None) -> Entry | None:

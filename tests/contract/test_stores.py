@@ -3,6 +3,8 @@
 import io
 import json
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from pca_ops import ModelError
 from pca_ops.connectors.connections import Connections
 from pca_ops.control import Control
 from pca_ops.spec.locations import parse_location
+from pca_ops.store.pruning import prune
 from pca_ops.store.versions import read_store
 from tests.support.oracles import assert_promise, features
 
@@ -114,3 +117,60 @@ def test_a_run_completes_what_a_dead_one_left_out(job, backend, monkeypatch):
     result = pca_ops.run(**job)
     assert not result.fitted
     assert backend.read_location(result.variance)["explained_variance"].tolist() == result.explained_variance
+
+
+def saved(model, months):
+    """A version for each of these months of 2020."""
+    fits = {month: pca_ops.fit(features(seed=month), features="f_*", n_components=2) for month in months}
+    return [fit.save(model, as_of=f"2020-{month:02}-01") for month, fit in fits.items()]
+
+
+def prune_before(job, month):
+    return [
+        entry.number for entry in with_store(job, partial(prune, before=datetime(2020, month, 15, tzinfo=UTC))).versions
+    ]
+
+
+def test_a_prune_leaves_what_is_tagged_or_in_force_and_frees_no_number(job, backend):
+    for day in (1, 2):
+        pca_ops.run(**job, mode="summarize", partition={"ds": f"2020-0{day}-01"})
+    saved(job["model"], [4, 2, 1])
+    with_store(job, lambda store: [store.tag("prod", number) for number in (1, 2)])
+    going = with_store(job, lambda store: store.load(3))
+    assert prune_before(job, 4) == [3]
+
+    def what_is_left(store):
+        tables = [store.blobs.has_table(kind, going) for kind in ("variance", "loadings")]
+        return sorted(store.blobs.names("versions")), tables, store.blobs.names("lock"), store.tags.all()
+
+    assert with_store(job, what_is_left) == (["000001.npz", "000002.npz"], [False, False], [], {"prod": 2})
+    result = pca_ops.run(**job, model_version="prod")
+    assert result.model_version == 2
+    assert len(backend.read_location(result.variance)) == 2
+    assert saved(job["model"], [5])[0].version == 4
+    with pytest.raises(ModelError, match=r"summary of ds=2020-02-01 .* was pruned"):
+        pca_ops.run(model=job["model"], mode="fit", window=2, n_components=2)
+
+
+def test_racing_copies_add_each_version_once(job, tmp_path):
+    saved(job["model"], [1])
+    originals = saved(tmp_path / "staging", [2, 3])
+    with ThreadPoolExecutor(4) as pool:
+        copies = list(pool.map(lambda model: model.save(job["model"]), originals * 2))
+    assert sorted(copy.version for copy in copies) == [2, 2, 3, 3]
+    for original, copy in zip(originals * 2, copies, strict=True):
+        stored = pca_ops.load_model(job["model"], copy.version)
+        assert (stored.as_of, stored.components.tolist()) == (original.as_of, original.components.tolist())
+
+
+def test_a_tag_that_races_with_a_prune_keeps_its_version_or_fails(job):
+    saved(job["model"], [1, 2, 3])
+    with ThreadPoolExecutor(3) as pool:
+        pruning = pool.submit(prune_before, job, 3)
+        tags = {n: pool.submit(with_store, job, lambda store, n=n: store.tag(f"v{n}", n)) for n in (1, 2)}
+    for number, tagging in tags.items():
+        if number in pruning.result():
+            assert "was pruned" in str(tagging.exception())
+        else:
+            assert pca_ops.load_model(job["model"], f"v{number}").version == number
+    assert with_store(job, lambda store: set(store.tags.all().values())) == {1, 2} - set(pruning.result())
