@@ -199,6 +199,25 @@ def adbc(job: Job) -> Steps:
     yield variances
 
 
+def duckdb(job: Job) -> Steps:
+    import numpy as np
+    import pyarrow as pa
+    from duckdb import connect
+
+    estimator = _estimator(job)
+    yield
+    source, target = (job[role]["url"].removeprefix("duckdb:///") for role in ("source", "target"))
+    with connect(source, read_only=True) as connection:
+        features = connection.table(job["source"]["table"]).fetchnumpy()
+    keys = features.pop("id")
+    values = np.array(list(features.values())).T
+    del features
+    columns, variances = _reduce(job, estimator, values, [])
+    with connect(target) as connection:
+        connection.from_arrow(pa.table({"id": keys, **columns})).create(job["target"]["table"])
+    yield variances
+
+
 def incremental(job: Job) -> Steps:
     import numpy as np
     import pyarrow as pa

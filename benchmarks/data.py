@@ -59,6 +59,20 @@ def grouped_parquet(folder: Path, rows: int, width: int, groups: int, largest_sh
     return str(partial.rename(path))
 
 
+def duckdb_file(folder: Path, rows: int, width: int) -> Path:
+    """A DuckDB database with the table `features`."""
+    import duckdb
+
+    path, partial = folder / f"{rows}-{width}.duckdb", folder / "partial.duckdb"
+    if path.exists():
+        return path
+    batches = (batch for part in tables(rows, width, 100_000) for batch in part.to_batches())
+    with duckdb.connect(partial) as connection:
+        connection.register("given", pa.RecordBatchReader.from_batches(table(1, width).schema, batches))
+        connection.execute("CREATE OR REPLACE TABLE features AS FROM given")
+    return partial.rename(path)
+
+
 def tables(rows: int, width: int, step: int = GROUP_ROWS, **options: object) -> Iterator[pa.Table]:
     return (table(min(step, rows - first), width, first, **options) for first in range(0, rows, step))
 

@@ -18,6 +18,7 @@ from benchmarks.drawn.compare import source_of
 from benchmarks.drawn.shapes import Shape
 from tests.support import servers
 from tests.support.backends import Database
+from tests.support.duck import DuckFile
 
 PEERS = ("pandas", "polars")
 GAMMA = 0.005
@@ -114,6 +115,13 @@ def database(
         yield Workload(job, ("api", *peers), partial(server.sql, *tables))
 
 
+def duckdb_file(folder: Path, out: Path) -> Iterator[Workload]:
+    rows, width, count = TALL
+    source, target = DuckFile(data.duckdb_file(folder, rows, width)), DuckFile(out / "scores.duckdb")
+    job = _job(out, source.location("features"), count, target=target.location("scores"))
+    yield Workload(job, ("api", "duckdb"), partial(Path(target.path).unlink, missing_ok=True))
+
+
 def object_store(folder: Path, out: Path) -> Iterator[Workload]:
     with servers.s3_server() as options:
         fs = fsspec.filesystem("s3", use_listings_cache=False, **options)
@@ -180,6 +188,7 @@ WORKLOADS: dict[str, Callable[[Path, Path], Iterator[Workload]]] = {
     "wide-noise": partial(files, shape=WIDE, written={"dtype": "float32", "factors": 0}, peers=("polars",)),
     "sqlite": partial(database, kind="sqlite", shape=(200_000, 40, 6), peers=("pandas",)),
     "mariadb": partial(database, kind="mariadb", shape=(100_000, 40, 6), peers=("pandas",)),
+    "duckdb": duckdb_file,
     "s3": object_store,
     "2000-versions": many_versions,
     "command-small": partial(files, shape=SMALL, ours="command"),

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import servers, stores
 from tests.support.backends import Database, Files
+from tests.support.duck import DuckFile
 
 # Set before Airflow is imported, and inherited by every process that a test starts.
 _home = tempfile.TemporaryDirectory(prefix="pca-airflow-")
@@ -22,7 +23,7 @@ os.environ.update(
 
 pytest_plugins = ["tests.support.airflow", "tests.support.databases"]
 OBJECT_STORES = ["s3", "azure", "gcs"]
-BACKENDS = ["local", *OBJECT_STORES, "sqlite", "postgres", "mariadb"]
+BACKENDS = ["local", *OBJECT_STORES, "sqlite", "postgres", "mariadb", "duckdb"]
 
 
 @pytest.fixture(scope="session")
@@ -100,6 +101,13 @@ def sqlite(tmp_path):
 
 
 @pytest.fixture
+def duckdb(tmp_path):
+    database = DuckFile(tmp_path / "test.duckdb")
+    database.sql("SELECT 1")
+    return database
+
+
+@pytest.fixture
 def postgres(postgres_url):
     return Database.on(postgres_url)
 
@@ -114,7 +122,7 @@ def backend(request):
     return request.getfixturevalue(request.param)
 
 
-@pytest.fixture(params=["sqlite", "postgres", "mariadb", "mysql", "warehouse"])
+@pytest.fixture(params=["sqlite", "postgres", "mariadb", "mysql", "warehouse", "duckdb"])
 def database(request):
     return request.getfixturevalue(request.param)
 

@@ -42,9 +42,21 @@ class AirflowConnections(Connections):
         if not location.conn_id:
             return super().session(location, must_exist)
         hook = self._hook(location.conn_id, "get_sqlalchemy_engine", "a database")
+        if getattr(hook, "conn_type", None) == "duckdb":
+            return connect("duckdb", self._duckdb_login(hook, location, must_exist))
         kind, url = _dialect_of(hook, self._connections[location.conn_id])
         # The URL names the dialect, but lacks extras such as TLS. So the hook itself connects.
         return connect(kind, Login(url, str(location), self.control, must_exist, hook.get_conn, self._hide))
+
+    def _duckdb_login(self, hook: Any, location: DatabaseLocation, must_exist: bool) -> Login:
+        self._hide(hook.connection_extra.get("motherduck_token"))
+        settings = {name: str(value) for name, value in hook.get_connect_config().items()}
+        url = URL.create("duckdb", database=hook.get_database(), query=settings)
+
+        def open_duckdb(read_only: bool) -> Any:
+            return type(hook)(duckdb_conn_id=location.conn_id, read_only=read_only or hook.read_only).get_conn()
+
+        return Login(url, str(location), self.control, must_exist, open_duckdb=open_duckdb)
 
     def spark_remote(self, conn_id: str) -> str:
         return str(self._hook(conn_id, "get_connection_url", "Spark Connect").get_connection_url())

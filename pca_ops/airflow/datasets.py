@@ -69,7 +69,7 @@ def dataset_name(location: TargetLocation | StoreLocation) -> DatasetName:
     if isinstance(location, StoreLocation):
         return _database(location).table(f"pca_model:{location.name}")
     table = TableName.parse(location.table)
-    return _database(location).table(table.name, table.schema)
+    return _database(location).table(table.name, table.schema, table.catalog)
 
 
 def origins_of(source: Location | None) -> Origins:
@@ -108,7 +108,7 @@ def _database(location: Location) -> _Database:
 
 def _from_url(url: sa.URL) -> _Database:
     scheme = _SCHEMES.get(url.get_backend_name(), url.get_backend_name())
-    if scheme == "sqlite":
-        return _Database(f"sqlite://{os.path.abspath(url.database or '')}")
+    if scheme in ("sqlite", "duckdb"):
+        return _Database(f"{scheme}://{os.path.abspath((url.database or '').partition('?')[0])}")
     address = ":".join(str(part) for part in (url.host or "localhost", url.port or _PORTS.get(scheme)) if part)
     return _Database(f"{scheme}://{address}", url.database, "public" if scheme == "postgres" else None)

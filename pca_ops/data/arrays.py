@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -53,6 +53,16 @@ def decoded_bytes(column: pa.Array) -> int:
         lengths = pc.binary_length(column.dictionary).take(column.indices)
         return int(pc.sum(lengths, min_count=0).as_py() + column.indices.nbytes)
     return int(column.nbytes)
+
+
+def sliced(batch: pa.RecordBatch, most_bytes: int) -> Iterator[pa.RecordBatch]:
+    """The batch in parts that hold at most this much, or one row."""
+    if batch.num_rows <= 1 or batch.nbytes <= most_bytes:
+        yield batch
+        return
+    step = max(1, batch.num_rows * most_bytes // batch.nbytes)
+    for start in range(0, batch.num_rows, step):
+        yield from sliced(batch.slice(start, step), most_bytes)
 
 
 def to_matrix(batch: pa.RecordBatch, kind: pa.DataType) -> Array:

@@ -19,7 +19,7 @@ from pca_ops.spec.values import plain_value
 _TEMPLATE_IN_SQL = re.compile(r"\{\{-?(\s[^{}]*|[A-Za-z_][\w.]*([|(\[][^{}]*)?)}}|\{%-?\s*(if|for|set)\b")
 _UNRENDERED = "it holds a {{ template }}, which only the Airflow operator renders"
 _MAPPING_TEXT = re.compile(r"""['"\s]*\{\s*['"\w\\“]""")
-_DATABASE_URL = re.compile(r"(postgres(ql)?|mysql|mariadb|sqlite|mssql|oracle)(\+\w+)?://")
+_DATABASE_URL = re.compile(r"(postgres(ql)?|mysql|mariadb|sqlite|duckdb|snowflake|mssql|oracle)(\+\w+)?://")
 
 
 class _Form(Options):

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import sqlalchemy as sa
 
 import pca_ops
 from pca_ops import DataError, OptionError, PCAError, TargetError
@@ -63,7 +62,7 @@ def test_a_query_runs_once_and_keeps_its_order(job, database, tmp_path):
     assert pd.read_parquet(tmp_path / "out")["id"].tolist() == list(range(199, -1, -1))
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb"], indirect=True)
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb", "duckdb"], indirect=True)
 def test_a_transform_streams_into_the_database_that_it_reads(job, database):
     pca_ops.run(**job)
     database.write("features", features(50_000))
@@ -75,7 +74,7 @@ def test_indexes_and_views_survive(job, database):
     database.sql("CREATE INDEX by_id ON scores (id)", "CREATE VIEW first AS SELECT id, pc_1 FROM scores")
     pca_ops.run(**{**job, "source": database.query("select * from features where id < 10")})
     assert len(database.read("first")) == 10
-    assert [index["name"] for index in sa.inspect(database.engine).get_indexes("scores")] == ["by_id"]
+    assert database.indexes("scores") == ["by_id"]
 
 
 def test_a_query_that_reads_the_target_is_refused(job, database):
@@ -94,7 +93,7 @@ def test_names_stay_names(job, database):
     name = 'My `Odd" :Table%s; --'
     quoted = '"' + name.replace('"', '""') + '"'
     pca_ops.run(**{**job, "target": database.location(quoted)}, partition={"The Day": "x"})
-    assert {name, f"{name}_variance"} < set(sa.inspect(database.engine).get_table_names())
+    assert {name, f"{name}_variance"} < set(database.tables())
     again = {"source": database.location(quoted), "features": "pc_*", "model": job["model"] + "2"}
     assert pca_ops.run(**{**job, **again}).rows_written == 200
 
@@ -119,7 +118,7 @@ def test_a_table_made_beforehand_keeps_its_partitions(job, database, kind):
     assert len(database.read("scores")) == 200
 
 
-@pytest.mark.parametrize("database", ["postgres", "mariadb"], indirect=True)
+@pytest.mark.parametrize("database", ["postgres", "mariadb", "duckdb"], indirect=True)
 @pytest.mark.parametrize("zoned", [False, True])
 def test_a_time_column_takes_a_partition_in_any_spelling(job, database, zoned):
     kind = (("datetime", "timestamp") if "mysql" in database.url else ("timestamp", "timestamptz"))[zoned]
@@ -129,7 +128,7 @@ def test_a_time_column_takes_a_partition_in_any_spelling(job, database, zoned):
     assert pd.to_datetime(database.read("scores")["ts"], utc=True).dt.hour.value_counts().to_dict() == {5: 200, 0: 200}
 
 
-@pytest.mark.parametrize("database", ["postgres", "mariadb"], indirect=True)
+@pytest.mark.parametrize("database", ["postgres", "mariadb", "duckdb"], indirect=True)
 def test_an_hour_neither_replaces_nor_clears_a_date(job, database):
     database.sql("CREATE TABLE scores (id int, ds date, pc_1 float8, pc_2 float8, model_version int)")
     pca_ops.run(**job, partition={"ds": "20260131"})
@@ -201,7 +200,7 @@ def test_sqlites_own_quotes_booleans_and_integers(job, database, tmp_path):
         pca_ops.run(**{**job, "source": tmp_path / "in.parquet"}, partition={"live": True})
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb"], indirect=True)
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb", "duckdb"], indirect=True)
 def test_a_retry_completes_a_version_in_the_database_that_it_reads(job, database, monkeypatch):
     monkeypatch.setattr("pca_ops.connectors.sql.sqlite.LOCK_SECONDS", 2)
     database.write("features", features(50_000))

@@ -104,6 +104,7 @@ def test_a_read_only_database_or_a_wrong_option_is_not_retried(job, database):
         "sqlite": url.set(database=f"file:{url.database}", query={"mode": "ro", "uri": "true"}),
         "postgresql": url.set(query={"options": "-c default_transaction_read_only=on"}),
         "mysql": url.set(query={"init_command": "SET SESSION TRANSACTION READ ONLY"}),
+        "duckdb": url.set(query={"access_mode": "read_only"}),
     }[kind]
     fails_for_good(job, r"(?i)read.?only", target={"url": text_of(read_only), "table": "scores"})
     wrong = [{"timeout": "soon"}] if kind == "sqlite" else [{"typo": "1"}, {"connect_timeout": "soon"}]
@@ -117,9 +118,10 @@ def test_an_error_in_a_late_row_is_not_retried(job, database):
         "sqlite": "abs(19999 - id - 9223372036854775807 - 1)",
         "postgresql": "1 / (19999 - id)",
         "mysql": "if(id < 19999, 0, exp(id))",
+        "duckdb": "if(id < 19999, 0, id + 9223372036854775800)",
     }[database.engine.name]
     source = database.query(f"select f.*, {late} as f_late from features f")
-    fails_for_good(job, "overflow|division by zero|out of range", source=source, memory="16MB")
+    fails_for_good(job, "[Oo]verflow|division by zero|out of range", source=source, memory="16MB")
 
 
 def test_a_file_that_is_not_a_database_is_not_retried(job):

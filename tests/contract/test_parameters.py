@@ -24,7 +24,7 @@ def selected(job, database):
     return run
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb"], indirect=True)
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb", "duckdb"], indirect=True)
 def test_every_form_of_a_list(selected):
     cases = [
         ("id", [12, 25, 37], [12, 25, 37]),

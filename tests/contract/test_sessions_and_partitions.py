@@ -45,7 +45,7 @@ def test_a_wrong_option_of_a_driver_is_not_retried(job, mariadb, tmp_path, optio
         pca_ops.run(**{**job, "source": source})
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb"], indirect=True)
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb", "duckdb"], indirect=True)
 def test_a_boolean_and_its_text_are_one_partition(small, database):
     target = create_scores(database, "boolean")
     for value in ("true", True, "True"):

@@ -6,7 +6,6 @@ from datetime import date
 
 import numpy as np
 import pytest
-import sqlalchemy as sa
 
 import pca_ops
 from pca_ops import DataError, TargetError
@@ -33,8 +32,8 @@ def counts(database):
 
 
 def drop_indexes(database):
-    for index in sa.inspect(database.engine).get_indexes("scores"):
-        database.sql(f"DROP INDEX {index['name']}" + (" ON scores" if database.engine.name == "mysql" else ""))
+    for index in database.indexes("scores"):
+        database.sql(f"DROP INDEX {index}" + (" ON scores" if database.engine.name == "mysql" else ""))
 
 
 def two_regions(job):
@@ -233,8 +232,10 @@ def test_columns_that_the_database_fills(job, database):
         "sqlite": "integer PRIMARY KEY",
         "postgresql": "bigint GENERATED ALWAYS AS IDENTITY",
         "mysql": "bigint AUTO_INCREMENT PRIMARY KEY",
+        "duckdb": "uuid DEFAULT uuid()",
     }[database.engine.name]
-    filled = f"n {serial}, loaded_at timestamp DEFAULT CURRENT_TIMESTAMP, twice int GENERATED ALWAYS AS (2 * id) STORED"
+    twice = "twice int GENERATED ALWAYS AS (2 * id) " + ("VIRTUAL" if database.engine.name == "duckdb" else "STORED")
+    filled = f"n {serial}, loaded_at timestamp DEFAULT CURRENT_TIMESTAMP, {twice}"
     database.sql(f"CREATE TABLE scores (id int, ds varchar(9), pc_1 float8, pc_2 float8, model_version int, {filled})")
     day(job, "one")
     database.sql("ALTER TABLE scores_variance ADD team varchar(9) DEFAULT 'ml'")
@@ -266,8 +267,7 @@ def test_a_date_in_the_source_is_a_date_in_the_target(job, database, postgres, s
     for target, name in ((database, "scores"), (postgres, "elsewhere")):
         for _ in range(2):
             pca_ops.run(**{**job, "target": target.location(name)}, partition={"ds": "2026-01-31", "hour": "5"})
-        types = {column["name"]: column["type"] for column in sa.inspect(target.engine).get_columns(name)}
-        assert isinstance(types["ds"], sa.Date)
+        assert target.dates(name) == ["ds"]
     assert database.sql("SELECT count(*) FROM scores JOIN features USING (id, ds, hour)") == [(200,)]
 
 

@@ -27,7 +27,9 @@ from pca_ops.spec.locations import parse_location
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
 
 ROWS = 40
-known_databases = pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb", "mysql"], indirect=True)
+known_databases = pytest.mark.parametrize(
+    "database", ["sqlite", "postgres", "mariadb", "mysql", "duckdb"], indirect=True
+)
 
 
 def random_keys(seed):
@@ -102,7 +104,8 @@ def test_a_key_that_a_table_cannot_hold_is_kept_or_refused(job, database):
         except (DataError, TargetError):
             assert not database.exists(name) or database.read(name).empty
         else:
-            stored = database.sql(f"SELECT k FROM {name} ORDER BY id")
+            whole = "k::varchar" if (database.engine.name, name) == ("duckdb", "nanoseconds") else "k"
+            stored = database.sql(f"SELECT {whole} FROM {name} ORDER BY id")
             assert [str(value) for (value,) in stored] == [str(value) for value in column.to_pylist()], name
 
 
@@ -132,7 +135,7 @@ def test_a_text_that_stops_being_a_list_is_named(job, sqlite):
         pca_ops.run(**{**job, "source": sqlite.location("features"), "features": "emb"})
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb"], indirect=True)
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "mariadb", "duckdb"], indirect=True)
 def test_long_keys_come_in_batches_within_the_budget(job, database, monkeypatch):
     """The first keys are short, and PostgreSQL keeps the long ones outside the table's pages."""
     frame = features(30_000).assign(note=lambda rows: np.where(rows["id"].between(20_000, 21_999), "long", "short"))
@@ -168,7 +171,7 @@ def test_table_names(text, schema, name):
     assert TableName.parse(text) == TableName.parse(str(TableName(schema, name))) == TableName(schema, name)
 
 
-@pytest.mark.parametrize("text", ["a.", ".a", "a.b.c", '"a', 'a"b"', '"a"b', '"a".', '""', '"a"`b`'])
+@pytest.mark.parametrize("text", ["a.", ".a", "a.b.c.d", '"a', 'a"b"', '"a"b', '"a".', '""', '"a"`b`'])
 def test_table_names_that_cannot_be_read(text):
     with pytest.raises(OptionError, match="Cannot read the table name"):
         TableName.parse(text)

@@ -73,6 +73,18 @@ def test_mysql_honours_its_tls_mode(job, mariadb, connection, mysql_provider):
         execute(**job | {"target": {"conn_id": conn_id, "table": "scores"}})
 
 
+def test_duckdb_with_its_connections_settings(job, duckdb, connection):
+    duckdb.write("features", features())
+    conn_id = connection("duckdb", host=duckdb.path, extra={"memory_limit": "300MiB"})
+    locations = {"source": {"sql": "select current_setting('memory_limit') memory, * from features"}}
+    locations |= {"target": {"table": "scores"}, "model": {"name": "m"}}
+    execute(**job | {role: {"conn_id": conn_id, **form} for role, form in locations.items()} | {"keys": ["memory"]})
+    assert duckdb.sql("SELECT memory, count(*) FROM scores GROUP BY 1") == [("300.0 MiB", 200)]
+    reader = connection("duckdb", host=duckdb.path, extra={"read_only": True})
+    with pytest.raises(AirflowFailException, match="read-only"):
+        execute(**job | {"target": {"conn_id": reader, "table": "other"}})
+
+
 def test_s3_through_an_aws_connection(job, s3, connection):
     s3.write("in", features())
     options = s3.options

@@ -101,5 +101,16 @@ class Database:
         sql = location.get("sql") or f"SELECT * FROM {quote(location['table'])}"
         return pd.read_sql(sa.text(sql), self.engine, params=location.get("parameters"))
 
+    def tables(self):
+        return sa.inspect(self.engine).get_table_names()
+
+    def indexes(self, table):
+        return [index["name"] for index in sa.inspect(self.engine).get_indexes(table)]
+
+    def dates(self, table):
+        """The names of its date columns."""
+        columns = sa.inspect(self.engine).get_columns(table)
+        return [column["name"] for column in columns if isinstance(column["type"], sa.Date)]
+
     def leftovers(self):
-        return [name for name in sa.inspect(self.engine).get_table_names() if "stage" in name]
+        return [name for name in self.tables() if "stage" in name]

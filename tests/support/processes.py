@@ -15,6 +15,7 @@ _context.set_forkserver_preload(
         "pca_ops.api.functions",
         "pca_ops.connectors.sql.postgres",
         "pca_ops.connectors.sql.mysql",
+        "pca_ops.connectors.sql.duckdb",
         "pandas",
         "pymysql",
         "s3fs",

@@ -15,6 +15,7 @@ _MODULES = {
     "mysql": "mysql",
     "mariadb": "mysql",
     "sqlite": "sqlite",
+    "duckdb": "duckdb",
 }
 OTHER = "other"
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
 
 import pyarrow as pa
 
@@ -22,6 +25,7 @@ from pca_ops.spec.partition import TimeType
 PARTITION_INDEX = "pca_partition_"  # The prefix of the index on a table's partition columns.
 LOCK_SECONDS = 3600
 _BATCH_BYTES = 6_000_000
+_NUMBER = re.compile(r"\s*[-+]?[0-9]*\.?[0-9]+(e[-+]?[0-9]+)?\s*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -171,8 +175,20 @@ def unsafe_target(reason: str) -> TargetError:
     """The refusal of a write that could lose rows."""
     return TargetError(
         f"{reason}, so a run that fails or overlaps with another could lose rows. Nothing was written. Write to "
-        "Parquet, or to a plain table in PostgreSQL, SQLite, or MySQL or MariaDB with InnoDB."
+        "Parquet, Delta or Iceberg, or to a plain table in PostgreSQL, DuckDB, SQLite, or MySQL or MariaDB with InnoDB."
     )
+
+
+def as_number(name: str, column: Column, value: object) -> object:
+    """A partition's value for a column of numbers. Left to convert a text, a database could select other rows."""
+    if not isinstance(value, str | date):
+        return value
+    if not _NUMBER.fullmatch(str(value)):
+        raise TargetError(
+            f"Column {name!r} is {column.type}, which cannot hold the partition's value {str(value)!r}. "
+            "Check 'partition', or make the column text."
+        )
+    return Decimal(str(value))
 
 
 def refuse_nested_key(field: pa.Field, kind: pa.DataType) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
+
+import pyarrow as pa
 
 from pca_ops.connectors.sql.statement import Sql
 from pca_ops.control import Control
@@ -28,6 +30,28 @@ class Login:
     must_exist: bool  # whether a database that is one file may not be created
     connect: Callable[[], Any] | None = None  # gives a DB-API connection, where the URL only names the dialect
     hide: Callable[[str], None] | None = None  # is told of a password that only `connect` reveals
+    open_duckdb: Callable[[bool], Any] | None = None  # in place of `connect`, and told whether to be read-only
+
+
+class Feed:
+    """Batches for a driver to pull. An error raised through the driver would lose its type, so it waits here."""
+
+    def __init__(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], control: Control) -> None:
+        self._failure: Exception | None = None
+        self.reader = pa.RecordBatchReader.from_batches(schema, self._until_failure(batches, control))
+
+    def raise_failure(self) -> None:
+        """Raise what ended the batches early, if anything did."""
+        if self._failure:
+            raise self._failure
+
+    def _until_failure(self, batches: Iterable[pa.RecordBatch], control: Control) -> Iterator[pa.RecordBatch]:
+        try:
+            for batch in batches:
+                control.check()
+                yield batch
+        except Exception as error:
+            self._failure = error
 
 
 class Driver(Protocol):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from datetime import UTC, date
+from datetime import UTC
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +18,7 @@ from pca_ops.connectors.sql.dialect import (
     PARTITION_INDEX,
     Column,
     Query,
+    as_number,
     batch_bytes,
     digest,
     index_name,
@@ -66,7 +66,6 @@ _COLUMN_TYPES = (
 _TIME_TYPES: dict[str, TimeType] = {"date": "date", "datetime": "timestamp", "timestamp": "timestamptz"}
 _TEXT_TYPES = {"char", "varchar", "tinytext", "text", "mediumtext", "longtext", "enum", "set"}
 _OTHER_NUMBER_TYPES = ("decimal", "double", "float", "year", "bit")
-_NUMBER = re.compile(r"\s*[-+]?[0-9]*\.?[0-9]+(e[-+]?[0-9]+)?\s*", re.IGNORECASE)
 _INDEXED_CHARACTERS = 255
 _CONNECT_ARGS = {
     "mysqlconnector": {"buffered": False, "use_unicode": True},
@@ -220,13 +219,8 @@ class MySql(AlchemyDialect):
             self.driver.execute("SET lock_wait_timeout = DEFAULT")
 
     def equals(self, name: str, column: Column, value: object) -> Sql:
-        is_number = column.is_integer or column.type.startswith(_OTHER_NUMBER_TYPES)
-        if is_number and isinstance(value, str | date) and not _NUMBER.fullmatch(str(value)):
-            # The server would take 2026-01-31 for 2026, and a word for 0, and so select another partition's rows.
-            raise TargetError(
-                f"Column {name!r} is {column.type}, which cannot hold the partition's value {str(value)!r}. "
-                "Check 'partition', or make the column text."
-            )
+        if column.is_integer or column.type.startswith(_OTHER_NUMBER_TYPES):
+            value = as_number(name, column, value)  # The server would take 2026-01-31 for 2026, and a word for 0.
         by_collation = super().equals(name, column, value)  # which can use the index
         if not column.is_text:
             return by_collation

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+_MARKERS = {"qmark": " ? ", "numeric": " :{} ", "named": " :p{} ", "format": " %s ", "pyformat": " %(p{})s "}
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,36 @@ class Sql:
 
 
 EVERY_ROW = Sql("1 = 1")
+
+
+def with_markers(statement: Sql | str, paramstyle: str) -> tuple[str, Any]:
+    """The text and the values that a DB-API cursor of this `paramstyle` executes."""
+    parts = [piece for part in Sql(statement).parts for piece in _spelled_out(part)]
+    values = [part.value for part in parts if isinstance(part, Value)]
+    markers = (_MARKERS[paramstyle].format(number) for number in count(1))
+    percent = "%%" if values and paramstyle in ("format", "pyformat") else "%"
+    text = "".join(part.replace("%", percent) if isinstance(part, str) else next(markers) for part in parts)
+    if paramstyle in ("named", "pyformat"):
+        return text, {f"p{number}": value for number, value in enumerate(values, start=1)}
+    return text, values
+
+
+def _spelled_out(part: str | Value | Among) -> list[str | Value]:
+    if not isinstance(part, Among):
+        return [part]
+    operator = " NOT IN " if part.negated else " IN "
+    if not part.values:
+        return [operator, "(SELECT NULL FROM (SELECT 1 AS one) nothing WHERE 1 = 0) "]
+    return [operator, *_row(part.values), " "]
+
+
+def _row(value: object) -> list[str | Value]:
+    if not isinstance(value, list | tuple):
+        return [Value(value)]
+    members: list[str | Value] = []
+    for member in value:
+        members += [", ", *_row(member)]
+    return ["(", *members[1:], ")"]
 
 
 def all_of(conditions: Iterable[Sql]) -> Sql:

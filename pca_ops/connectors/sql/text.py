@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,23 +17,32 @@ class TableName:
 
     schema: str | None
     name: str
+    catalog: str | None = None  # the first of three parts
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read `name` or `schema.name`."""
+        """Read `name`, `schema.name` or `database.schema.name`."""
         parts = name_parts(text)
-        if len(parts) not in (1, 2) or not all(parts):
-            raise OptionError(f'Cannot read the table name {text!r}. Write name, schema.name or schema."a.name".')
-        return cls(parts[0], parts[1]) if len(parts) == 2 else cls(None, parts[0])
+        if len(parts) not in (1, 2, 3) or not all(parts):
+            raise OptionError(
+                f'Cannot read the table name {text!r}. Write name, schema.name, database.schema.name or "a.name".'
+            )
+        return cls.of(parts)
+
+    @classmethod
+    def of(cls, parts: Sequence[str]) -> Self:
+        """The name that has these one to three parts."""
+        catalog, schema = [None, None, *parts[:-1]][-2:]
+        return cls(schema, parts[-1], catalog)
 
     @property
     def parts(self) -> list[str]:
-        """The schema, if one is given, and the name."""
-        return [self.schema, self.name] if self.schema else [self.name]
+        """The database and the schema, where they are given, and the name."""
+        return [part for part in (self.catalog, self.schema, self.name) if part]
 
     def with_suffix(self, suffix: str) -> TableName:
         """The name of a table that goes with this one."""
-        return TableName(self.schema, f"{self.name}_{suffix}")
+        return TableName(self.schema, f"{self.name}_{suffix}", self.catalog)
 
     def __str__(self) -> str:
         return ".".join(double_quoted(part) if set(part) & {".", *_QUOTES} else part for part in self.parts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -32,11 +32,11 @@ from pca_ops.connectors.sql.dialect import (
 )
 from pca_ops.connectors.sql.statement import Sql
 from pca_ops.connectors.sql.text import TableName
-from pca_ops.data.arrays import is_list, plain_type
+from pca_ops.data.arrays import is_list, plain_type, sliced
 from pca_ops.data.budget import Budget
 from pca_ops.data.output import KEY
 from pca_ops.data.selection import Selection
-from pca_ops.errors import DataError, TargetError, suggestion
+from pca_ops.errors import DataError, OptionError, TargetError, suggestion
 
 _WRITE_BYTES = 2_000_000  # of Arrow at a time; as Python objects, numbers take five times as much
 _SAMPLED_ROWS = 10
@@ -68,6 +68,11 @@ class AlchemyDialect(WritableDialect):
     def result_columns(self, query: Query) -> list[tuple[str, pa.DataType]]:
         """The query's columns, with the null type where the driver does not tell."""
         return [(name, pa.null()) for name, _ in self.driver.description(query.sql)]
+
+    def quote_table(self, table: TableName) -> str:
+        if table.catalog:
+            raise OptionError(f"The name {table} has three parts, and here a table is written name or schema.name.")
+        return super().quote_table(table)
 
     def describe(self, query: Query) -> pa.Schema:
         if query.table and not self._exists(query.table):
@@ -148,7 +153,7 @@ class AlchemyDialect(WritableDialect):
         keys = (field for field in schema if KEY in (field.metadata or {}))
         checksums = {field.name: Checksum() for field in keys if not _surely_keeps(columns[field.name], field.type)}
         into = f"{self.quote_table(table)} ({', '.join(map(self.quote, schema.names))})"
-        for batch in _small(batches):
+        for batch in (part for whole in batches if len(whole) for part in sliced(whole, _WRITE_BYTES)):
             values = {field.name: self.driver_values(batch.column(field.name), field) for field in schema}
             for name, checksum in checksums.items():
                 checksum.add(values[name])
@@ -225,10 +230,3 @@ def _surely_keeps(column: Column, kind: pa.DataType) -> bool:
     if pa.types.is_integer(kind):
         return column.type.lower().startswith("bigint")
     return kind == pa.string() and column.type.lower() in ("text", "longtext")
-
-
-def _small(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        step = max(1, batch.num_rows * _WRITE_BYTES // max(batch.nbytes, 1))
-        for start in range(0, batch.num_rows, step):
-            yield batch.slice(start, step)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pca_ops.connectors.sql.driver import Login, PrivilegeError
+from pca_ops.connectors.sql.driver import Feed, Login, PrivilegeError
 from pca_ops.connectors.sql.postgres.literals import with_literals
 from pca_ops.connectors.sql.statement import Sql
 from pca_ops.connectors.sql.text import TableName
@@ -112,23 +112,13 @@ class PostgresDriver:
 
     def load(self, table: TableName, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
         """COPY into a table whose schema is named. The bytes are sent without a look at the columns' types."""
-        failures: list[BaseException] = []
-
-        def until_failure() -> Iterator[pa.RecordBatch]:
-            try:
-                for batch in batches:
-                    self.control.check()
-                    yield batch
-            except Exception as error:  # Raised through the driver, it would lose its type.
-                failures.append(error)
-
+        feed = Feed(schema, batches, self.control)
         with self.transaction(), self._statement() as statement:
             options = {"target_table": table.name, "target_db_schema": table.schema, "mode": "adbc.ingest.mode.append"}
             statement.set_options(**{f"adbc.ingest.{key}": value for key, value in options.items()})
-            statement.bind_stream(pa.RecordBatchReader.from_batches(schema, until_failure()))
+            statement.bind_stream(feed.reader)
             statement.execute_update()
-        if failures:
-            raise failures[0]
+        feed.raise_failure()
 
     def _run(self, text: str) -> None:
         with self._statement() as statement:

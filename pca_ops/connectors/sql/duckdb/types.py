@@ -1,0 +1,119 @@
+"""DuckDB's types and Arrow's."""
+
+from __future__ import annotations
+
+import re
+
+import pyarrow as pa
+
+from pca_ops.connectors.sql.dialect import Column, is_binary, refuse_nested_key
+from pca_ops.data.arrays import element_type, is_list, plain_type
+from pca_ops.data.keys import cast_exactly
+from pca_ops.spec.partition import TimeType
+
+_DECLARED = {
+    pa.bool_(): "BOOLEAN",
+    pa.int64(): "BIGINT",
+    pa.uint64(): "UBIGINT",
+    pa.float32(): "FLOAT",
+    pa.float64(): "DOUBLE",
+    pa.date32(): "DATE",
+    pa.time64("us"): "TIME",
+    pa.timestamp("us"): "TIMESTAMP",
+    pa.timestamp("ns"): "TIMESTAMP_NS",
+    pa.timestamp("us", "UTC"): "TIMESTAMP WITH TIME ZONE",
+    pa.large_binary(): "BLOB",
+    pa.large_string(): "VARCHAR",
+    pa.uuid(): "UUID",
+}
+# Arrow would get these without their zone or their sign, or as bytes that only DuckDB reads.
+_READ_AS_TEXT = {"TIME WITH TIME ZONE", "UHUGEINT", "BIT", "BIGNUM"}
+_TIME_TYPES: dict[str, TimeType] = {
+    "DATE": "date",
+    "TIMESTAMP WITH TIME ZONE": "timestamptz",
+    **dict.fromkeys(("TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"), "timestamp"),
+}
+_INTEGER = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)")
+_HOLDS_SCORES = re.compile(r"(FLOAT|DOUBLE|VARCHAR|JSON|DECIMAL\(\d+,([6-9]|\d\d)\))(\[\d*])?")
+_DECIMAL_DIGITS = 38
+
+
+def described(declared: str, is_filled: bool) -> Column:
+    """A column of an existing table."""
+    is_text = declared == "VARCHAR" or declared.startswith("ENUM(")
+    return Column(
+        declared,
+        is_text=is_text,
+        is_integer=bool(_INTEGER.fullmatch(declared)),
+        keeps_spelling=is_text,
+        holds_scores=bool(_HOLDS_SCORES.fullmatch(declared)),
+        time_type=_TIME_TYPES.get(declared),
+        is_filled=is_filled,
+    )
+
+
+def key_type(declared: str, given: pa.DataType) -> pa.DataType:
+    """The type in which a key is read, where DuckDB itself would give `given`."""
+    if declared == "UUID":
+        return pa.uuid()
+    if declared in _READ_AS_TEXT or declared.startswith("ENUM("):
+        return pa.string()
+    if pa.types.is_timestamp(given) and given.tz:  # DuckDB names the zone of the machine that reads it.
+        return pa.timestamp(given.unit, "UTC")
+    return given
+
+
+def as_key(column: str, declared: str) -> str:
+    """An expression whose values Arrow can cast to `key_type`."""
+    if declared == "UUID":
+        return f"unhex(replace(CAST({column} AS VARCHAR), '-', ''))"
+    if declared == "HUGEINT":  # This raises for a 39th digit, which Arrow's decimal lacks.
+        return f"CAST({column} AS DECIMAL(38, 0))"
+    return f"CAST({column} AS VARCHAR)" if declared in _READ_AS_TEXT else column
+
+
+def sent_type(field: pa.Field) -> pa.DataType:
+    """The type in which a column goes to DuckDB."""
+    if field.type == pa.uuid():
+        return field.type
+    kind = plain_type(field.type)
+    if is_list(kind):
+        element = sent_type(field.with_type(element_type(kind)))
+        return pa.list_(element, getattr(kind, "list_size", -1))
+    refuse_nested_key(field, kind)
+    if pa.types.is_integer(kind):
+        return kind if kind == pa.uint64() else pa.int64()
+    if pa.types.is_floating(kind):
+        return kind if kind == pa.float64() else pa.float32()
+    if pa.types.is_decimal(kind):
+        return pa.decimal128(min(kind.precision, _DECIMAL_DIGITS), min(kind.scale, _DECIMAL_DIGITS))
+    if pa.types.is_temporal(kind):
+        return _sent_time(kind)
+    if kind == pa.bool_():
+        return kind
+    return pa.large_binary() if is_binary(kind) else pa.large_string()
+
+
+def _sent_time(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_date(kind):
+        return pa.date32()
+    if pa.types.is_time(kind):
+        return pa.time64("us")
+    if kind.tz:
+        return pa.timestamp("us", "UTC")
+    return kind if kind.unit == "ns" else pa.timestamp("us")
+
+
+def as_sent(batch: pa.RecordBatch, sent: pa.Schema) -> pa.RecordBatch:
+    """The batch under the types of `sent_type`."""
+    return pa.RecordBatch.from_arrays(list(map(cast_exactly, batch.columns, sent)), schema=sent)
+
+
+def declared_type(field: pa.Field) -> str:
+    """The type of a new column, as DuckDB's catalog spells it."""
+    kind = sent_type(field)
+    if is_list(kind):
+        return f"{declared_type(field.with_type(kind.value_type))}[{getattr(kind, 'list_size', '')}]"
+    if pa.types.is_decimal(kind):
+        return f"DECIMAL({kind.precision},{kind.scale})"
+    return _DECLARED[kind]
