@@ -17,10 +17,12 @@ from pca_ops.control import log
 from pca_ops.spec.locations import (
     DatabaseLocation,
     Location,
+    PathListLocation,
     PathLocation,
     QueryLocation,
     StoreLocation,
     TargetLocation,
+    paths_of,
 )
 
 DatasetName = tuple[str, str]  # namespace, name
@@ -73,6 +75,8 @@ def dataset_name(location: TargetLocation | StoreLocation) -> DatasetName:
 
 
 def origins_of(source: Location | None) -> Origins:
+    if isinstance(source, PathListLocation):
+        return Origins(list(dict.fromkeys(map(dataset_name, paths_of(source)))))
     if not isinstance(source, QueryLocation):
         return Origins([dataset_name(source)] if source else [])
     database = _database(source)

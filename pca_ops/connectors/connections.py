@@ -11,7 +11,7 @@ from pca_ops.connectors.sql.dialect import Dialect
 from pca_ops.connectors.sql.driver import Login
 from pca_ops.control import Control
 from pca_ops.errors import OptionError
-from pca_ops.spec.locations import DatabaseLocation, PathLocation
+from pca_ops.spec.locations import DatabaseLocation, PathListLocation, PathLocation, paths_of
 
 
 class Connections:
@@ -21,6 +21,10 @@ class Connections:
     def path(self, location: PathLocation) -> StoragePath:
         """A path, with the file system that opens it."""
         return resolve(location, self.filesystem)
+
+    def paths(self, location: PathLocation | PathListLocation) -> list[StoragePath]:
+        """Each of a source's paths."""
+        return list(map(self.path, paths_of(location)))
 
     def filesystem(self, location: PathLocation) -> AbstractFileSystem:
         if location.conn_id:

@@ -27,7 +27,16 @@ from pca_ops.errors import OptionError
 from pca_ops.model.features import FeatureSchema
 from pca_ops.spec.filters import Filter
 
-S = TypeVar("S", bound=Source)
+
+class Described(Protocol):
+    """What a source tells before it is read."""
+
+    schema: pa.Schema
+
+    def key_schema(self, selection: Selection) -> pa.Schema | None: ...
+
+
+S = TypeVar("S", bound=Described)
 
 
 @runtime_checkable
@@ -56,22 +65,22 @@ def narrowed(source: S, filters: Sequence[Filter]) -> tuple[S, list[Filter]]:
     """A source without the rows that it can skip, and the filters that its rows must still pass."""
     if not filters or not source.schema.names:
         return source, []
-    check_columns(filters, source.schema, str(source))
+    _check_columns(filters, source.schema, str(source))
     if isinstance(source, Narrowable):
         source = source.narrowed(filters)
     if schema := source.key_schema(only_keys(_columns_of(filters))):
-        check_values(filters, schema)
+        _check_values(filters, schema)
     return source, source.unsettled(filters) if isinstance(source, Settling) else list(filters)
 
 
-def check_columns(filters: Sequence[Filter], schema: pa.Schema, where: str) -> None:
+def _check_columns(filters: Sequence[Filter], schema: pa.Schema, where: str) -> None:
     """Refuse a filter that does not name one of a source's columns."""
     tested = _columns_of(filters)
     if Columns(schema, where).named(tested, "filters") != tested:
         raise OptionError("Option 'filters': each condition names one column, and takes no glob.")
 
 
-def check_values(filters: Sequence[Filter], schema: pa.Schema) -> None:
+def _check_values(filters: Sequence[Filter], schema: pa.Schema) -> None:
     """Refuse a value that its column cannot hold, whether or not there are rows."""
     all_hold(filters, pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema))
 
@@ -79,6 +88,11 @@ def check_values(filters: Sequence[Filter], schema: pa.Schema) -> None:
 def only_keys(columns: list[str]) -> Selection:
     """A selection that reads these columns in their own types, and no features."""
     return Selection(FeatureSchema(()), float32=False, missing="error", keys=columns)
+
+
+def with_tested(selection: Selection, filters: Sequence[Filter]) -> Selection:
+    """The selection, with the columns that the filters test among its keys."""
+    return replace(selection, keys=list(dict.fromkeys([*selection.keys, *_columns_of(filters)])))
 
 
 class FilteredSource:
@@ -93,14 +107,14 @@ class FilteredSource:
         return f"the filtered rows of {self._source}"
 
     def key_schema(self, selection: Selection) -> pa.Schema | None:
-        schema = self._source.key_schema(self._with_tested(selection))
+        schema = self._source.key_schema(with_tested(selection, self._filters))
         return None if schema is None else pa.schema(map(schema.field, selection.keys))
 
     def cheap_to_reread(self, selection: Selection, budget: Budget) -> bool:
         return False
 
     def chunks(self, selection: Selection, budget: Budget, spool: Spool | None) -> Generator[Chunk]:
-        wider = self._with_tested(selection)
+        wider = with_tested(selection, self._filters)
         is_typed = self._source.key_schema(wider) is not None
         with closing(self._source.chunks(wider, budget, None)) as pieces:
             for chunk in self._in_order(pieces, is_typed, budget.threads):
@@ -112,9 +126,6 @@ class FilteredSource:
 
     def verify(self) -> None:
         self._source.verify()
-
-    def _with_tested(self, selection: Selection) -> Selection:
-        return replace(selection, keys=list(dict.fromkeys([*selection.keys, *_columns_of(self._filters)])))
 
     def _in_order(self, pieces: Iterator[Chunk | Stream], is_typed: bool, threads: int) -> Iterator[Chunk]:
         pending: deque[Future[Chunk]] = deque()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fnmatch import fnmatchcase
+from itertools import product
 
 from pca_ops.connectors.connections import Connections
 from pca_ops.connectors.files.failures import reading
@@ -10,21 +11,20 @@ from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.parquet.listing import split_glob
 from pca_ops.errors import TargetError
 from pca_ops.spec.job import Job
-from pca_ops.spec.locations import PathLocation
+from pca_ops.spec.locations import paths_of
 
 
 def refuse_overlaps(job: Job, connections: Connections) -> None:
     roles = {"source": job.source, "target": job.target if job.transforms else None, "model": job.model}
-    paths = {role: connections.path(location) for role, location in roles.items() if isinstance(location, PathLocation)}
+    paths = {role: list(map(connections.path, paths_of(location))) for role, location in roles.items()}
     for first, second in (("source", "target"), ("source", "model"), ("target", "model")):
-        if first not in paths or second not in paths:
-            continue
-        # A model's folder can hold other things: it reads only its own subfolders.
-        if _reaches(paths[first], paths[second]) or (second == "target" and paths[second].holds(paths[first])):
-            raise TargetError(
-                f"The {second} {paths[second]} overlaps the {first} {paths[first]}, so a run would overwrite its "
-                "input or read its own output. Keep them apart."
-            )
+        for one, other in product(paths[first], paths[second]):
+            # A model's folder can hold other things: it reads only its own subfolders.
+            if _reaches(one, other) or (second == "target" and other.holds(one)):
+                raise TargetError(
+                    f"The {second} {other} overlaps the {first} {one}, so a run would overwrite its "
+                    "input or read its own output. Keep them apart."
+                )
 
 
 def _reaches(read: StoragePath, written: StoragePath) -> bool:

@@ -12,11 +12,19 @@ from pca_ops.connectors.source import Source
 from pca_ops.connectors.target import Target
 from pca_ops.data.budget import Budget
 from pca_ops.errors import OptionError
-from pca_ops.spec.locations import PathLocation, QueryLocation, SourceLocation, TableLocation, TargetLocation
+from pca_ops.spec.locations import (
+    PathListLocation,
+    PathLocation,
+    QueryLocation,
+    SourceLocation,
+    TableLocation,
+    TargetLocation,
+)
 
 # Named, not imported, so that a job loads only the libraries of its own connectors.
 _CONNECTORS: dict[type[SourceLocation], str] = {
     PathLocation: "pca_ops.connectors.parquet.connector",
+    PathListLocation: "pca_ops.connectors.parquet.connector",
     TableLocation: "pca_ops.connectors.sql.connector",
     QueryLocation: "pca_ops.connectors.sql.connector",
 }

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+import operator
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, time
-from functools import reduce
+from datetime import date, datetime, time, timedelta
+from enum import Enum, auto
+from functools import lru_cache, reduce
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pca_ops.data.arrays import from_strings, from_vector
 from pca_ops.errors import OptionError
 from pca_ops.spec.filters import Filter
 from pca_ops.spec.partition import value_text
@@ -19,6 +24,10 @@ from pca_ops.spec.values import moment
 
 _MOST_LISTED = 900  # Some databases bind no more values in one statement.
 _TEXT = (pa.string(), pa.large_string())
+_PLAIN_TEXT = re.compile(r"[!-~]*")  # Neither an encoding nor padding with spaces changes how it compares.
+_ZONES = timedelta(days=2)
+_CACHED_FILTERS = 64
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _KERNELS = {"==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 
 
@@ -32,23 +41,125 @@ class Range:
     highest: Any = None
 
 
-def ranges_of(filters: Sequence[Filter], schema: pa.Schema) -> Iterator[Range]:
-    """What a database may test in advance. Its collation could order text otherwise, so text is only matched."""
+def ranges_of(filters: Sequence[Filter], schema: pa.Schema, orders_text: Collection[str] = ()) -> Iterator[Range]:
+    """What a database may test in advance. Text is only matched, except in the columns that it orders by bytes."""
     for condition in filters:
         kind = schema.field(condition.column).type
-        is_ordered = pa.types.is_integer(kind) or pa.types.is_date(kind)
-        if not (is_ordered or kind in _TEXT) or _compares_text_with_times(condition, kind):
+        is_exact = pa.types.is_integer(kind) or pa.types.is_date(kind) or kind in _TEXT
+        if not (is_exact or pa.types.is_timestamp(kind)) or _compares_text_with_times(condition, kind):
             continue
         try:
             values = typed_values(condition, kind).drop_null().to_pylist()
         except OptionError:
             continue  # The rows' own type decides, which may be wider than the one that was declared.
-        if condition.comparison in ("==", "in") and len(values) <= _MOST_LISTED:
+        if is_exact and condition.comparison in ("==", "in") and len(values) <= _MOST_LISTED:
             yield Range(condition.column, among=values)
-        elif is_ordered and condition.comparison in (">", ">="):
-            yield Range(condition.column, lowest=values[0])
-        elif is_ordered and condition.comparison in ("<", "<="):
-            yield Range(condition.column, highest=values[0])
+        elif not values or condition.comparison in ("!=", "not in"):
+            continue
+        elif kind not in _TEXT or (condition.column in orders_text and all(map(_PLAIN_TEXT.fullmatch, values))):
+            yield _range_around(condition, min(values), max(values))
+
+
+def _range_around(condition: Filter, lowest: Any, highest: Any) -> Range:
+    if isinstance(lowest, datetime):  # In whatever time zone a database reads these dates, the times lie between.
+        lowest = max(lowest.date(), date.min + _ZONES) - _ZONES
+        highest = min(highest.date(), date.max - _ZONES) + _ZONES
+    if condition.comparison in (">", ">="):
+        return Range(condition.column, lowest=lowest)
+    if condition.comparison in ("<", "<="):
+        return Range(condition.column, highest=highest)
+    return Range(condition.column, lowest=lowest, highest=highest)
+
+
+class Reach(Enum):
+    """For which of some rows a filter holds, as far as is known without reading them."""
+
+    NONE = auto()
+    SOME = auto()
+    ALL = auto()
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """A column's statistics over some rows, with None for what is unknown.
+
+    Text is given as bytes, and a date or a time as the integer that Arrow stores. NaN is left out, as in Parquet.
+    """
+
+    rows: int
+    nulls: int | None = None
+    lowest: Any = None
+    highest: Any = None
+
+
+def reach(condition: Filter, kind: pa.DataType, bounds: Bounds) -> Reach:
+    """How far a filter holds for rows with these statistics, in a column of this type."""
+    if condition.comparison == "is":
+        return _reach(some=bounds.nulls != 0, every=bounds.nulls == bounds.rows)
+    if condition.comparison == "is not":
+        return _reach(some=bounds.nulls != bounds.rows, every=bounds.nulls == 0)
+    if not condition.values:
+        return Reach.ALL if condition.comparison == "not in" else Reach.NONE
+    if bounds.nulls == bounds.rows or (condition.comparison == "not in" and None in condition.values):
+        return Reach.NONE
+    values = _as_in_statistics(_Written(condition), kind)
+    if bounds.lowest is None or values is None:
+        return Reach.SOME
+    some, every = _within(condition.comparison, values, bounds.lowest, bounds.highest)
+    if pa.types.is_floating(kind):  # Any row may hold NaN.
+        holds_for_nan = condition.comparison in (">", ">=", "!=", "not in")
+        some, every = some or holds_for_nan, every and holds_for_nan
+    return _reach(some, every and bounds.nulls == 0)
+
+
+def _reach(some: bool, every: bool) -> Reach:
+    if every:
+        return Reach.ALL
+    return Reach.SOME if some else Reach.NONE
+
+
+def _within(comparison: str, values: list[Any], lowest: Any, highest: Any) -> tuple[bool, bool]:
+    """Whether the comparison may hold for some value between these two, and whether it holds for every one."""
+    if compare := _ORDERS.get(comparison):
+        at_the_ends = [compare(lowest, values[0]), compare(highest, values[0])]
+        return any(at_the_ends), all(at_the_ends)
+    some_match = bisect_left(values, lowest) < bisect_right(values, highest)
+    all_match = some_match and lowest == highest
+    if comparison in ("==", "in"):
+        return some_match, all_match
+    return not all_match, not some_match
+
+
+@dataclass(frozen=True)
+class _Written:
+    """A filter as a cache's key. To Python, 1, 1.0 and True are one value, and in a column of text they are three."""
+
+    condition: Filter
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Written) and other.condition is self.condition
+
+    def __hash__(self) -> int:
+        return id(self.condition)
+
+
+@lru_cache(_CACHED_FILTERS)
+def _as_in_statistics(written: _Written, kind: pa.DataType) -> list[Any] | None:
+    """A filter's values in order, and as `Bounds` has them; None for a type whose statistics are not used."""
+    condition = written.condition
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    if kind in _TEXT and not _compares_text_with_times(condition, kind):
+        comparable = pa.large_binary()
+    elif kind == pa.date32():
+        comparable = pa.int32()
+    elif pa.types.is_timestamp(kind):
+        comparable = pa.int64()
+    elif pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64(), pa.bool_()):
+        comparable = kind
+    else:
+        return None
+    return sorted(typed_values(condition, kind).drop_null().cast(comparable).to_pylist())
 
 
 def all_hold(filters: Sequence[Filter], rows: pa.RecordBatch, is_typed: bool = True) -> pa.Array:
@@ -76,15 +187,19 @@ def holds(condition: Filter, column: pa.Array) -> pa.Array:
     if condition.comparison == "is not":
         return column.is_valid()
     if condition.comparison == "not in" and not condition.values:
-        return pa.repeat(True, len(column))
+        return from_vector(np.ones(len(column), bool))
     if pa.types.is_null(column.type):
         return pa.nulls(len(column), pa.bool_())
     if pa.types.is_float16(column.type):
         column = column.cast(pa.float32())  # Arrow compares no half floats.
+    if column.type == pa.string_view():
+        column = column.cast(pa.large_string())
     if _compares_text_with_times(condition, column.type):
         column = _as_times(column, condition.column)
 
     values = typed_values(condition, column.type)
+    if pa.types.is_floating(column.type) and condition.comparison in ("in", "not in"):
+        values = pa.concat_arrays([values, pc.negate(values.filter(pc.invert(values.cast(pa.bool_()))))])  # -0 is 0.
     if condition.comparison == "in":
         return pc.is_in(column, values, skip_nulls=True)
     if condition.comparison == "not in":
@@ -108,35 +223,48 @@ def _as_times(column: pa.Array, name: str) -> pa.Array:
         times = [moment(text) for text in encoded.dictionary.to_pylist()]
     except ValueError as error:
         raise OptionError(f"Option 'filters' compares column {name!r} with a time, so its text {error}.") from None
-    return pa.array(times, pa.timestamp("us", "UTC")).take(encoded.indices)
+    return _times(times).take(encoded.indices)
 
 
 def typed_values(condition: Filter, kind: pa.DataType) -> pa.Array:
     """The condition's values in the column's type. One that the type cannot hold is refused, and never rounded."""
-    scalars = []
-    for value in condition.values:
+    return _typed_values(_Written(condition), kind)
+
+
+@lru_cache(_CACHED_FILTERS)
+def _typed_values(written: _Written, kind: pa.DataType) -> pa.Array:
+    typed = [pa.nulls(0, kind)]
+    for value in written.condition.values:
         try:
-            scalars.append(_scalar(value, kind))
+            typed.append(_typed(value, kind))
         except (pa.ArrowException, ValueError, OverflowError):
             raise OptionError(
-                f"Option 'filters' compares column {condition.column!r} with {value!r}, "
+                f"Option 'filters' compares column {written.condition.column!r} with {value!r}, "
                 f"which is no value of its type, {kind}."
             ) from None
-    return pa.array(scalars, kind)
+    return pa.concat_arrays(typed)
 
 
-def _scalar(value: Any, kind: pa.DataType) -> pa.Scalar:
+def _typed(value: Any, kind: pa.DataType) -> pa.Array:
+    """An array of this one value."""
     if value is None:
-        return pa.scalar(None, kind)
-    if isinstance(value, float) and math.isnan(value):
+        return pa.nulls(1, kind)
+    if pa.types.is_floating(kind) and str(value).strip().lower().lstrip("+-") == "nan":
         raise ValueError(value)
     if pa.types.is_date(kind) and moment(value).time() != time():
         raise ValueError(value)
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
-        return pa.scalar(moment(value)).cast(kind)
+        return _times([moment(value)]).cast(kind)
     if isinstance(value, bytes):
-        return pa.scalar(value).cast(kind)
+        return pa.array([value]).cast(kind)
     if pa.types.is_integer(kind) and isinstance(value, float | bool):  # SQLite and MySQL hold true as 1.
-        return pa.scalar(value).cast(kind)
+        return from_vector(np.array([value])).cast(kind)
+    if pa.types.is_integer(kind) and str(value).lower() in ("true", "false"):
+        return _typed(str(value).lower() == "true", kind)
     # Through text, 0.1 stays one tenth in a decimal, and 2 does not become true.
-    return pa.scalar(value_text(value)).cast(kind)
+    return from_strings([value_text(value)]).cast(kind)
+
+
+def _times(moments: list[datetime]) -> pa.Array:
+    naive = [when.replace(tzinfo=None) for when in moments]
+    return from_vector(np.array(naive, "datetime64[us]").view(np.int64)).cast(pa.timestamp("us", "UTC"))

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
+from pca_ops.errors import listed
 from pca_ops.result import PublicLocation
 from pca_ops.spec.base import Options, from_text, given_only, validated
 from pca_ops.spec.filters import Filter, Filters
@@ -78,6 +79,40 @@ class PathLocation(Filterable):
 
     def __str__(self) -> str:
         return without_secrets(self.path)
+
+
+class PathListLocation(Filterable):
+    """Several files, folders or globs, which are read as one source."""
+
+    path: list[str] = Field(min_length=1, description="Local paths, or URLs on one storage.")
+    storage_options: dict[str, Any] = Field({}, repr=False, description="Options for the paths' file system.")
+    conn_id: str | None = Field(None, min_length=1, description="An Airflow connection.")
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _each_is_a_path(cls, paths: Any) -> list[str]:
+        if not paths or not all(path and isinstance(path, str | os.PathLike) for path in paths):
+            raise ValueError("a list should hold one path or more. Their options go in {'path': [...], ...}")
+        return [PathLocation.model_validate({"path": path}).path for path in paths]
+
+    def secrets(self) -> Iterator[str]:
+        for location in paths_of(self):
+            yield from location.secrets()
+
+    def public(self, **changes: Any) -> PublicLocation:
+        form = super().public(path=None, **changes)
+        assert isinstance(form, dict), "only a lone path is given as text"
+        return {"path": list(map(without_secrets, self.path)), **form}
+
+    def __str__(self) -> str:
+        return listed(list(map(without_secrets, self.path)))
+
+
+def paths_of(location: object) -> list[PathLocation]:
+    """Each file, folder or glob of a location. Other kinds of location have none."""
+    if isinstance(location, PathListLocation):
+        return [PathLocation.model_construct(**{**dict(location), "path": path}) for path in location.path]
+    return [location] if isinstance(location, PathLocation) else []
 
 
 class DatabaseLocation(_Form):
@@ -159,7 +194,7 @@ class SparkTableLocation(Filterable):
         return f"table {self.table}"
 
 
-SourceLocation = PathLocation | TableLocation | QueryLocation | SparkTableLocation
+SourceLocation = PathLocation | PathListLocation | TableLocation | QueryLocation | SparkTableLocation
 TargetLocation = PathLocation | TableLocation | SparkTableLocation
 ModelLocation = PathLocation | StoreLocation
 Location = SourceLocation | StoreLocation
@@ -185,6 +220,8 @@ def _location(value: object) -> Location:
         raise ValueError("it starts like a mapping, but is not valid JSON. Check its quotes, commas and braces")
     if isinstance(value, str | os.PathLike):
         return PathLocation.model_validate({"path": value})
+    if isinstance(value, list | tuple):
+        return PathListLocation.model_validate({"path": value})
     if not isinstance(value, Mapping):
         raise ValueError("should be a path, or a mapping of options")
     given = given_only(value, [name for form in _FORMS.values() for name in form.model_fields])
@@ -200,19 +237,24 @@ def _form_of(given: dict[str, Any]) -> type[Location]:
     for name in given.keys() - form.model_fields.keys():
         partners = " or ".join(repr(key) for key, other in _FORMS.items() if name in other.model_fields)
         raise ValueError(f"{name!r} goes with {partners}, not with {keys[0]!r}")
+    if isinstance(given.get("path"), list | tuple):
+        return PathListLocation
     return SparkTableLocation if given.keys() - {"filters"} == {"table"} else form
 
 
 def _one_of(forms: Any, otherwise: str) -> PlainValidator:
     def validate(value: Any) -> Any:
         location = _location(value)
+        if isinstance(location, PathListLocation) and forms is not SourceLocation:
+            raise ValueError("only a 'source' takes a list of paths")
         if not isinstance(location, forms):
             raise ValueError(otherwise)
         if filters_of(location) and forms is not SourceLocation:
             raise ValueError("only a 'source' takes 'filters'. To replace some of a target's rows, use 'partition'")
         return location
 
-    return PlainValidator(validate, json_schema_input_type=str | forms)
+    short_forms = str | list[str] if forms is SourceLocation else str
+    return PlainValidator(validate, json_schema_input_type=short_forms | forms)
 
 
 SourceOption = Annotated[SourceLocation, _one_of(SourceLocation, "a 'source' takes a 'path', a 'table' or 'sql'")]

@@ -11,6 +11,13 @@ class PathMapping(TypedDict, total=False):
     filters: Sequence[Sequence[Any]] | str
 
 
+class PathListMapping(TypedDict, total=False):
+    path: Sequence[str]
+    conn_id: str
+    storage_options: dict[str, Any]
+    filters: Sequence[Sequence[Any]] | str
+
+
 class TableMapping(TypedDict, total=False):
     conn_id: str
     url: str
@@ -51,6 +58,6 @@ class MonitorMapping(TypedDict, total=False):
     on_drift: Literal["warn", "fail"]
 
 
-SourceLike = str | PathMapping | TableMapping | QueryMapping
+SourceLike = str | Sequence[str] | PathMapping | PathListMapping | TableMapping | QueryMapping
 TargetLike = str | PathMapping | TableMapping
 ModelLike = str | PathMapping | StoreMapping

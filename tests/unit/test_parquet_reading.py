@@ -237,7 +237,7 @@ def test_a_read_of_only_the_folders_columns_keeps_every_row(job, tmp_path, shape
 def test_a_stop_is_heeded_before_the_first_block(job, key):
     features(9000, 150).astype({"id": key}).to_parquet(job["source"])
     budget, control = Budget(16_000_000, threads=2), Control()
-    source = ParquetSource(StoragePath(fsspec.filesystem("file"), job["source"]), budget, control)
+    source = ParquetSource([StoragePath(fsspec.filesystem("file"), job["source"])], budget, control)
     selection = Columns(source.schema, "here").select(ModelOptions(features=["f_*"]), None, ["id"])
     control.stop()
     with pytest.raises(CancelledError):
@@ -263,7 +263,7 @@ def test_categories_are_not_spelled_out(job, writer):
     table = pa.table(features(1000).assign(plan=["long" * 1000, "short"] * 500))
     WRITERS[writer](table, job["source"], "snappy", None)
     budget = Budget(16_000_000, threads=2)
-    source = ParquetSource(StoragePath(fsspec.filesystem("file"), job["source"]), budget, Control())
+    source = ParquetSource([StoragePath(fsspec.filesystem("file"), job["source"])], budget, Control())
     selection = Selection(FeatureSchema((), categories=("plan",)), float32=False, missing="error")
     (chunk,) = source.chunks(selection, budget, None)  # Spelled out, they would make three.
     assert chunk.load()["plan"].to_pylist() == table["plan"].to_pylist()

@@ -24,10 +24,11 @@ _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 class FileColumns:
     """The columns that files store, and those that their folders' names and pandas' metadata imply."""
 
-    def __init__(self, root: StoragePath, footers: dict[str, Footer], where: str) -> None:
+    def __init__(self, root: StoragePath, footers: dict[str, Footer], where: str, skipped: Iterable[str] = ()) -> None:
+        """The `skipped` files are not read, but count for the types of folders' names, which no filter may change."""
         self._root, self._where = root, f"the files of {where}"
         self._schemas = list({id(footer.schema): footer.schema for footer in footers.values()}.values())
-        self._implied = _implied_types(footers)
+        self._implied = _implied_types(footers, skipped)
         fields = _as_features(self._schemas)
         for name, kind in self._implied.items():
             fields.setdefault(name, [pa.field(name, kind)])
@@ -36,7 +37,7 @@ class FileColumns:
         above = hive_values(f"{posixpath.normpath(root.path)}/")
         self._above = {name: text for name, text in above.items() if name not in fields}
         for name, text in self._above.items():
-            self._implied[name] = _folder_type([text])
+            self._implied[name] = folder_type([text])
             fields[name] = [pa.field(name, self._implied[name], metadata={BY_NAME: b"1"})]
         self.schema = pa.schema(field for named in fields.values() for field in named)
 
@@ -88,7 +89,7 @@ class FileColumns:
 
     def folder_values(self, names: list[str], footer: Footer) -> pa.RecordBatch:
         """One row, with those of these columns that only the names of a file's folders give."""
-        texts = hive_values(footer.groups[0].file)
+        texts = self._above | hive_values(footer.groups[0].file)
         given = [name for name in names if name in texts and name not in footer.ranges]
         unstored = [name for name in given if all(schema.get_field_index(name) < 0 for schema in self._schemas)]
         return pa.record_batch({name: _folder_column(texts[name], self._implied[name], 1) for name in unstored})
@@ -123,17 +124,20 @@ def _absent(names: list[str], present: Iterable[str]) -> list[str]:
     return [name for name in names if name not in known]
 
 
-def _implied_types(footers: dict[str, Footer]) -> dict[str, pa.DataType]:
+def _implied_types(footers: dict[str, Footer], skipped: Iterable[str]) -> dict[str, pa.DataType]:
     texts: dict[str, list[str | None]] = {}
     for file, footer in footers.items():
         for name in footer.ranges:
             texts.setdefault(name, [])
         for name, text in hive_values(file).items():
             texts.setdefault(name, []).append(text)
-    return {name: _folder_type(found) for name, found in texts.items()}
+    for file in skipped:
+        for name, text in hive_values(file).items():
+            texts.get(name, []).append(text)
+    return {name: folder_type(found) for name, found in texts.items()}
 
 
-def _folder_type(texts: list[str | None]) -> pa.DataType:
+def folder_type(texts: list[str | None]) -> pa.DataType:
     """Only a number that reads back as it was written is one, so that 007 and 7 stay apart."""
     if all(text is None or _PLAIN_INTEGER.fullmatch(text) for text in texts):
         return pa.int64()

@@ -5,12 +5,13 @@ from __future__ import annotations
 from pca_ops.connectors.parquet.source import ParquetSource
 from pca_ops.connectors.parquet.target import ParquetTarget
 from pca_ops.connectors.registry import Resources
-from pca_ops.spec.locations import PathLocation
+from pca_ops.spec.locations import PathListLocation, PathLocation
 
 
-def open_source(location: PathLocation, resources: Resources) -> ParquetSource:
+def open_source(location: PathLocation | PathListLocation, resources: Resources) -> ParquetSource:
     """Lists the files, and reads their footers."""
-    return ParquetSource(resources.connections.path(location), resources.budget, resources.connections.control)
+    paths = resources.connections.paths(location)
+    return ParquetSource(paths, resources.budget, resources.connections.control, location.filters)
 
 
 def open_target(location: PathLocation, resources: Resources) -> ParquetTarget:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import errno
 import glob
 import os
+import posixpath
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -29,12 +31,53 @@ class Listing:
 
     root: StoragePath  # the file's folder, the folder, or the part of the glob before its first wildcard
     stamps: dict[str, tuple[object, ...]]  # by relative path, in reading order
+    skipped: list[str] = field(default_factory=list)  # the files that were not to be kept
 
 
-def list_parquet(path: StoragePath) -> Listing:
-    """The Parquet files that a file's path, a folder or a glob stands for."""
-    with reading(path):
-        return _list(path)
+def list_parquet(paths: Sequence[StoragePath], keep: Callable[[list[str]], list[str]] = list) -> Listing:
+    """The Parquet files that some files' paths, folders or globs stand for. `keep` chooses among their names."""
+    listings = []
+    for path in paths:
+        with reading(path):
+            listings.append(_list(path))
+    whole = listings[0] if len(listings) == 1 else _joined(listings)
+    root, stamps = whole.root, {name: whole.stamps[name] for name in keep(list(whole.stamps))}
+    if len(stamps) > MAX_FILES:
+        raise DataError(
+            f"{named(paths)} holds {len(stamps):,} files, and the limit is {MAX_FILES:,}. Compact them first."
+        )
+    if root.is_local:
+        with reading(root):
+            _refuse_links_within(root, set(stamps))
+    return Listing(root, stamps, [name for name in whole.stamps if name not in stamps])
+
+
+def named(paths: Sequence[StoragePath]) -> str:
+    """One source's paths, for messages."""
+    return str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1:,} more"
+
+
+def _joined(listings: list[Listing]) -> Listing:
+    """One after the other, below the folder that holds them all."""
+    first = listings[0].root
+    if other := next((found.root for found in listings if type(found.root.fs) is not type(first.fs)), None):
+        raise DataError(f"The paths of one source must be on one kind of storage, and {first} and {other} are not.")
+    folders = [_without_dots(found.root) for found in listings]
+    root = replace(first, path=posixpath.commonpath([folder.path for folder in folders]))
+    stamps: dict[str, tuple[object, ...]] = {}
+    for folder, found in zip(folders, listings, strict=True):
+        for name, mark in found.stamps.items():
+            relative = (folder / name).path.removeprefix(root.path).lstrip("/")
+            if relative in stamps:
+                raise DataError(f"Two of the source's paths hold {root / relative}, whose rows would be read twice.")
+            stamps[relative] = mark
+    return Listing(root, stamps)
+
+
+def _without_dots(folder: StoragePath) -> StoragePath:
+    if folder.is_local and folder.path != posixpath.normpath(folder.path):
+        return replace(folder, path=folder.canonical)
+    return folder
 
 
 def _list(source: StoragePath) -> Listing:
@@ -61,10 +104,6 @@ def _list(source: StoragePath) -> Listing:
             f"{root / names[0]} is CSV, which has no column types and is not read. Convert it first: "
             "pandas.read_csv('in.csv').to_parquet('in.parquet')."
         )
-    if len(names) > MAX_FILES:
-        raise DataError(f"{source} holds {len(names):,} files, and the limit is {MAX_FILES:,}. Compact them first.")
-    if root.is_local:
-        _refuse_links_within(root, set(names))
     return Listing(root, {name: stamp(found[name]) for name in sorted(names, key=natural_order)})
 
 

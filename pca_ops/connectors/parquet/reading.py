@@ -115,7 +115,7 @@ class Pass:
         rows, filled = 0, 0.0
         for planned in run:
             share = planned.group.rows / planned.block_rows
-            if members and filled + share > 1:
+            if members and (filled + share > 1 or _has_gap(members[-1].group, planned.group)):
                 yield Chunk(rows, partial(self._read_whole, members))
                 members, rows, filled = [], 0, 0.0
             members.append(planned)
@@ -221,3 +221,8 @@ class Pass:
     def _check_lists(self, file: pq.ParquetFile, shared: SharedFile, groups: list[int]) -> None:
         for part in self.selection.features.lists:
             refuse_longer_lists(file, groups, part.column, part.length or 0, shared.path)
+
+
+def _has_gap(before: Group, after: Group) -> bool:
+    """Whether a filter has left out rows between them. The rows that are read together are numbered in one run."""
+    return before.file == after.file and before.first_row + before.rows != after.first_row

@@ -6,17 +6,18 @@ import copy
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import groupby
+from functools import partial
+from itertools import chain, groupby
 from operator import attrgetter
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import pyarrow as pa
 
 from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.parquet.columns import FileColumns
-from pca_ops.connectors.parquet.file import SharedFile
+from pca_ops.connectors.parquet.file import SharedFile, parse_footer
 from pca_ops.connectors.parquet.footers import Footer, Group, read_footers, reading_threads
-from pca_ops.connectors.parquet.listing import list_parquet
+from pca_ops.connectors.parquet.listing import Listing, hive_values, list_parquet, named
 from pca_ops.connectors.parquet.reading import Pass
 from pca_ops.connectors.parquet.sizes import Carried, in_small_steps, measure
 from pca_ops.connectors.source import Chunk, Stream
@@ -25,8 +26,11 @@ from pca_ops.data.arrays import fixed_bytes, plain_type
 from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
-from pca_ops.errors import DataError, StorageError, listed
+from pca_ops.errors import DataError, OptionError, StorageError, listed
 from pca_ops.spec.filters import Filter
+
+if TYPE_CHECKING:
+    from pca_ops.data.filtering import Reach
 
 _SMALL_GROUP_ROWS = 20_000  # Below this, setting up each column costs more than decoding it.
 _TEXTS = (pa.string(), pa.large_string())
@@ -35,13 +39,16 @@ _MEASURED_AT_ONCE = 500_000  # rows
 
 
 class ParquetSource:
-    """A file, a folder or a glob. Opening it reads every footer, and no rows."""
+    """Files, folders or globs. Opening them reads no rows, and the footers of the files that `filters` may keep."""
 
-    def __init__(self, path: StoragePath, budget: Budget, control: Control) -> None:
-        self.path = path
-        self.listing = list_parquet(path)
-        self._footers = read_footers(self.listing.root, list(self.listing.stamps), budget, control)
-        self._columns = FileColumns(self.listing.root, self._footers, str(path))
+    def __init__(
+        self, paths: Sequence[StoragePath], budget: Budget, control: Control, filters: Sequence[Filter] = ()
+    ) -> None:
+        self.paths, self._budget = paths, budget
+        listing, self._footers = _open(paths, filters, partial(read_footers, budget=budget, control=control))
+        self.listing = replace(listing, skipped=[])
+        self._columns = FileColumns(listing.root, self._footers, str(self), listing.skipped)
+        self._settled: list[Filter] = []
         self._check_stop: Callable[[], None] = control.check
         self._carried: dict[str, list[Carried]] = {}  # by the columns that were measured
         self.groups = [group for footer in self._footers.values() for group in footer.groups]
@@ -49,7 +56,7 @@ class ParquetSource:
         self.schema = self._columns.schema
 
     def __str__(self) -> str:
-        return str(self.path)
+        return named(self.paths)
 
     def part(self, groups: list[Group]) -> Self:
         """The same source, cut down to some row groups, and small enough to send to another process."""
@@ -61,19 +68,51 @@ class ParquetSource:
         return part
 
     def narrowed(self, filters: Sequence[Filter]) -> Self:
-        """The same source, without the files whose folders' names rule them out."""
-        from pca_ops.data.filtering import all_hold
+        """The same source, without the row groups that their folders' names or their statistics rule out."""
+        from pca_ops.data.filtering import Reach
 
-        def may_match(footer: Footer) -> bool:
-            values = self._columns.folder_values([condition.column for condition in filters], footer)
-            decided = [condition for condition in filters if condition.column in values.schema.names]
-            return not decided or all_hold(decided, values).true_count > 0
-
+        tested = [condition.column for condition in filters]
+        self._columns.require(tested, self._footers)
+        kinds = self._fields(tested).types
         narrow = copy.copy(self)
-        narrow._footers = {name: footer for name, footer in self._footers.items() if may_match(footer)}
-        narrow.groups = [group for group in self.groups if group.file in narrow._footers]
-        narrow.row_count, narrow._carried = sum(group.rows for group in narrow.groups), {}
+        narrow.groups, narrow._carried, narrow._settled = [], {}, list(filters)
+        by_file = [list(groups) for _, groups in _by_file(self.groups)]
+        with ThreadPoolExecutor(reading_threads(self.listing.root, self._budget), "pca-worker") as pool:
+            found = chain.from_iterable(pool.map(partial(self._reaches, filters, kinds), by_file))
+            for group, reaches in zip(self.groups, found, strict=True):
+                if Reach.NONE not in reaches:
+                    narrow.groups.append(group)
+                    undecided = [one for one, reach in zip(filters, reaches, strict=True) if reach is Reach.SOME]
+                    narrow._settled = [condition for condition in narrow._settled if condition not in undecided]
+        narrow._footers = {name: self._footers[name] for name, _ in _by_file(narrow.groups)}
+        narrow.row_count = sum(group.rows for group in narrow.groups)
         return narrow
+
+    def unsettled(self, filters: Sequence[Filter]) -> list[Filter]:
+        return [condition for condition in filters if condition not in self._settled]
+
+    def _reaches(
+        self, filters: Sequence[Filter], kinds: list[pa.DataType], groups: list[Group]
+    ) -> list[tuple[Reach, ...]]:
+        """For each of one file's row groups, how far each filter holds."""
+        from pca_ops.connectors.parquet.pruning import reach_by_statistics
+        from pca_ops.data.filtering import Reach, holds
+
+        self._check_stop()
+        footer = self._footers[groups[0].file]
+        in_folders = self._columns.folder_values([condition.column for condition in filters], footer)
+        metadata, by_filter = footer.parsed, []
+        for condition, kind in zip(filters, kinds, strict=True):
+            if condition.column in in_folders.schema.names:
+                is_kept = holds(condition, in_folders[condition.column]).true_count
+                by_filter.append([Reach.ALL if is_kept else Reach.NONE] * len(groups))
+            elif footer.is_signed or condition.column not in footer.schema.names:
+                by_filter.append([Reach.SOME] * len(groups))
+            else:
+                metadata = metadata or parse_footer(self.listing.root / groups[0].file)[0]
+                stored = footer.schema.field(condition.column).type
+                by_filter.append(reach_by_statistics(condition, kind, stored, metadata, groups))
+        return list(zip(*by_filter, strict=True))
 
     def key_schema(self, selection: Selection) -> pa.Schema:
         self._columns.require(selection.columns, self._footers)
@@ -85,7 +124,7 @@ class ParquetSource:
         largest = max(self.groups, key=attrgetter("rows"))
         fragmented = largest.rows < _SMALL_GROUP_ROWS and not selection.list_columns
         too_wide = self._pass(selection, budget).needs_slabs(largest, self._footers[largest.file])
-        if not self.path.is_local or fragmented or too_wide:
+        if not self.listing.root.is_local or fragmented or too_wide:
             return False
         decodes_slowly = selection.list_columns or self._footers[largest.file].has_slow_codec
         spool_pays = decodes_slowly or selection.features.categories  # Counting the levels is one more pass.
@@ -109,7 +148,7 @@ class ParquetSource:
         if not self.listing.stamps:
             return
         try:
-            now = list_parquet(self.path).stamps
+            now = list_parquet(self.paths, lambda names: [name for name in names if name in self.listing.stamps]).stamps
         except DataError:
             now = {}
         if changed := [name for name, stamp in self.listing.stamps.items() if now.get(name) != stamp]:
@@ -152,13 +191,47 @@ class ParquetSource:
             in_the_path = (len(varying) - len(stored)) * len(name)
             return [replace(found, row_bytes=found.row_bytes + fixed + in_the_path)] * len(groups)
 
-        with ThreadPoolExecutor(reading_threads(self.path, reader.budget), "pca-worker") as pool:
+        with ThreadPoolExecutor(reading_threads(self.listing.root, reader.budget), "pca-worker") as pool:
             return [carried for run in pool.map(measure_run, self._runs()) for carried in run]
 
     def _runs(self) -> Iterator[list[Group]]:
         for _, groups in _by_file(self.groups):
             for _, run in groupby(groups, lambda group: group.first_row // _MEASURED_AT_ONCE):
                 yield list(run)
+
+
+def _open(
+    paths: Sequence[StoragePath], filters: Sequence[Filter], read: Callable[[StoragePath, list[str]], dict[str, Footer]]
+) -> tuple[Listing, dict[str, Footer]]:
+    """The files whose folders' names the filters may keep, and their footers."""
+    if not filters:
+        listing = list_parquet(paths)
+        return listing, read(listing.root, list(listing.stamps))
+    from pca_ops.connectors.parquet.pruning import in_wanted_folders
+
+    try:
+        listing = list_parquet(paths, partial(in_wanted_folders, filters))
+    except OptionError:  # It stands only if the files do not store the column, in a type that suits the value.
+        listing = list_parquet(paths)
+        footers = read(listing.root, list(listing.stamps))
+        in_wanted_folders(_not_stored(filters, footers), list(footers))
+        return listing, footers
+    footers = read(listing.root, list(listing.stamps))
+    for name in listing.skipped:  # With no file left, one still tells the columns, so that a wrong name is refused.
+        if footers:
+            break
+        footers = read(listing.root, [name])
+    # A column that the files store need not agree with the folders of its name, so its statistics decide.
+    in_folders = {column for name in listing.skipped for column in hive_values(name)}
+    unstored = _not_stored(filters, footers)
+    if any(condition.column in in_folders and condition not in unstored for condition in filters):
+        return _open(paths, unstored, read)
+    return listing, footers
+
+
+def _not_stored(filters: Sequence[Filter], footers: dict[str, Footer]) -> list[Filter]:
+    stored = {name for footer in footers.values() for name in (*footer.schema.names, *footer.ranges)}
+    return [condition for condition in filters if condition.column not in stored]
 
 
 def _never_stopped() -> None:

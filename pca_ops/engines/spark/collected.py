@@ -12,12 +12,11 @@ from pyspark.sql import DataFrame
 from pca_ops.connectors.registry import Resources
 from pca_ops.connectors.source import Chunk
 from pca_ops.data.budget import Budget
-from pca_ops.data.filtering import ranges_of
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
 from pca_ops.engines.spark.catalog import Table, identifier
 from pca_ops.engines.spark.cluster import Cluster
-from pca_ops.engines.spark.table_input import TableSource
+from pca_ops.engines.spark.table_input import TableSource, narrowed_frame
 from pca_ops.spec.engine import EngineOptions
 from pca_ops.spec.filters import Filter
 from pca_ops.spec.locations import SparkTableLocation
@@ -43,16 +42,7 @@ class CollectedTable:
         return str(self.table)
 
     def narrowed(self, filters: Sequence[Filter]) -> Self:
-        frame = self.frame
-        for bounds in ranges_of(filters, self.schema):
-            column = frame[identifier(bounds.column)]
-            if bounds.among is not None:
-                frame = frame.where(column.isin(bounds.among))
-            if bounds.lowest is not None:
-                frame = frame.where(column >= bounds.lowest)
-            if bounds.highest is not None:
-                frame = frame.where(column <= bounds.highest)
-        return replace(self, frame=frame)
+        return replace(self, frame=narrowed_frame(self.frame, self.schema, filters))
 
     def key_schema(self, selection: Selection) -> pa.Schema:
         return pa.schema(map(self.schema.field, selection.keys))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 
 from pca_ops.connectors.connections import Connections
+from pca_ops.connectors.filtered import narrowed, with_tested
 from pca_ops.connectors.parquet.source import ParquetSource
 from pca_ops.connectors.parquet.target import ParquetTarget
 from pca_ops.connectors.target import Target
@@ -12,6 +13,7 @@ from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
 from pca_ops.engines.spark.catalog import Table, spark_type
 from pca_ops.engines.spark.cluster import Cluster
+from pca_ops.engines.spark.filtered_input import FilteredInput
 from pca_ops.engines.spark.overlap import refuse_table_overlaps
 from pca_ops.engines.spark.parquet_input import ParquetInput
 from pca_ops.engines.spark.parquet_output import ParquetOutput
@@ -20,7 +22,14 @@ from pca_ops.engines.spark.table_input import TableInput, TableSource
 from pca_ops.engines.spark.table_output import TableOutput
 from pca_ops.errors import OptionError
 from pca_ops.spec.job import Job
-from pca_ops.spec.locations import DatabaseLocation, PathLocation, SourceLocation, SparkTableLocation, filters_of
+from pca_ops.spec.locations import (
+    DatabaseLocation,
+    PathListLocation,
+    PathLocation,
+    SourceLocation,
+    SparkTableLocation,
+    filters_of,
+)
 
 
 class SparkEngine:
@@ -32,8 +41,6 @@ class SparkEngine:
                     f"The {role}, {location}, is in a database, and Spark reads and writes only Parquet and the tables "
                     "of its catalog. Use one of those, or engine='local'."
                 )
-        if filters_of(source):
-            raise OptionError("Option 'filters' needs engine='local'.")
         self._job, self._cluster = job, Cluster(job.engine, connections, exits)
         tables = {
             role: Table.named(self._cluster, location.table)
@@ -45,8 +52,9 @@ class SparkEngine:
         self._source: TableSource | ParquetSource
         if "source" in tables:
             self._source = TableSource(tables["source"])
-        elif isinstance(source, PathLocation):
-            self._source = ParquetSource(connections.path(source), Budget.of(job), connections.control)
+        elif isinstance(source, PathLocation | PathListLocation):
+            self._source = ParquetSource(connections.paths(source), Budget.of(job), connections.control, source.filters)
+        self._source, self._filters = narrowed(self._source, filters_of(source))
         self.source_name, self.schema = str(self._source), self._source.schema
 
         self.target: Target | None = None
@@ -63,13 +71,16 @@ class SparkEngine:
                 "Option 'kernel' cannot be fitted on Spark: its landmarks are rows, which would pass through the "
                 "driver. Fit on a sample with engine='local'; Spark can then apply that model."
             )
+        budget = Budget(self._job.memory, self._job.threads or 1)  # Spark runs a task on each core.
+        read = with_tested(selection, self._filters)
         source: Input
         if isinstance(self._source, TableSource):
-            source = TableInput(self._source, selection, in_order=bool(self._job.monitor) and many_passes)
+            source = TableInput(self._source, read, in_order=bool(self._job.monitor) and many_passes)
         else:
-            source = ParquetInput(self._cluster, self._source, selection, self._job.engine.splits)
+            source = ParquetInput(self._cluster, self._source, read, self._job.engine.splits)
+        if self._filters:
+            source = FilteredInput(self._cluster, source, self._filters, selection, budget)
         if isinstance(self._output, TableOutput):
             for key in source.key_schema():
                 spark_type(key)  # Refuses a key that the table could not hold.
-        budget = Budget(self._job.memory, self._job.threads or 1)  # Spark runs a task on each core.
         return SparkRows(self._cluster, source, self._output, selection, budget)

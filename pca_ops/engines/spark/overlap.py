@@ -11,7 +11,7 @@ from pca_ops.connectors.overlap import refuse_overlaps
 from pca_ops.engines.spark.catalog import Table
 from pca_ops.errors import TargetError
 from pca_ops.spec.job import Job
-from pca_ops.spec.locations import PathLocation
+from pca_ops.spec.locations import PathLocation, paths_of
 
 _SPELLINGS = {
     r"^file:/+": "/",
@@ -53,8 +53,8 @@ def _comparable(path: str, job: Job) -> PathLocation | None:
     if path.startswith("/"):
         return PathLocation.model_construct(path=path)
     scheme = path.partition("://")[0]
-    for location in job.locations:
-        if isinstance(location, PathLocation) and _path(location.path).startswith(f"{scheme}://"):
+    for location in (path for place in job.locations for path in paths_of(place)):
+        if _path(location.path).startswith(f"{scheme}://"):
             return location.model_copy(update={"path": path})
     return None
 

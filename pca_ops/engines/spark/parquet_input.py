@@ -49,6 +49,8 @@ class ParquetInput:
     def first_list(self) -> TaskInputs:
         return self._task_inputs([0])
 
+    as_one_task = first_list
+
     def verify(self) -> None:
         self._source.verify()
 

@@ -45,6 +45,9 @@ class Input(Protocol):
     def first_list(self) -> TaskInputs:
         """One task that meets the list column's first value, if there is one."""
 
+    def as_one_task(self) -> TaskInputs:
+        """One task that reads all rows."""
+
     def verify(self) -> None:
         """Raise if the source has changed since it was opened."""
 

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import copy
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import pyarrow as pa
 from pyspark import StorageLevel
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
+from pyspark.sql.types import StringType
 
 from pca_ops.connectors.source import Chunk
 from pca_ops.data.blocks import PACKED
 from pca_ops.data.budget import Budget
+from pca_ops.data.filtering import ranges_of
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
-from pca_ops.engines.spark.catalog import Table, arrow_type
+from pca_ops.engines.spark.catalog import Table, arrow_type, identifier
 from pca_ops.engines.spark.rows import TaskInputs
 from pca_ops.engines.spark.tasks import Batches
 from pca_ops.errors import DataError, StorageError
+from pca_ops.spec.filters import Filter
 
 # Formats that give the same rows in the same partitions on every read, whichever columns are asked for.
 _REREAD = ("parquet", "orc", "avro", "delta", "iceberg", "hive")
@@ -36,6 +41,15 @@ class TableSource:
     def __str__(self) -> str:
         return str(self.table)
 
+    def narrowed(self, filters: Sequence[Filter]) -> Self:
+        """The same table, less the rows and the partitions that Spark can rule out."""
+        narrow = copy.copy(self)
+        narrow._frame = narrowed_frame(self._frame, self.schema, filters)
+        return narrow
+
+    def key_schema(self, selection: Selection) -> pa.Schema:
+        return pa.schema(map(self.schema.field, selection.keys))
+
     def select(self, selection: Selection) -> tuple[DataFrame, list[str]]:
         """The columns to send, and their names. Spark turns one array into Arrow twice as fast as its columns."""
         # Numbered, since Spark would take a dot in a column's name for a struct's field.
@@ -48,11 +62,25 @@ class TableSource:
         return frame.selectExpr(*sql.values()), list(sql)
 
 
+def narrowed_frame(frame: DataFrame, schema: pa.Schema, filters: Sequence[Filter]) -> DataFrame:
+    """A frame with every row that the filters keep."""
+    uncollated = [field.name for field in frame.schema if field.dataType == StringType()]
+    for bounds in ranges_of(filters, schema, uncollated):
+        column = frame[identifier(bounds.column)]
+        if bounds.among is not None:
+            frame = frame.where(column.isin(bounds.among))
+        if bounds.lowest is not None:
+            frame = frame.where(column >= bounds.lowest)
+        if bounds.highest is not None:
+            frame = frame.where(column <= bounds.highest)
+    return frame
+
+
 class TableInput:
     def __init__(self, source: TableSource, selection: Selection, in_order: bool) -> None:
         """`in_order` insists that every pass numbers the rows alike."""
         self._source, self._cluster, self._in_order = source, source.table.cluster, in_order
-        self._keys = pa.schema([source.schema.field(name) for name in selection.keys])
+        self._keys = source.key_schema(selection)
         self._selected, self._names = source.select(selection)
 
     def __str__(self) -> str:
@@ -71,6 +99,9 @@ class TableInput:
     def first_list(self) -> TaskInputs:
         present = self._frame.where(f"{self._frame.columns[0]} IS NOT NULL").limit(1)
         return TaskInputs(present, 1, _Partitions(str(self), self._keys, self._names, [], False))
+
+    def as_one_task(self) -> TaskInputs:
+        return TaskInputs(self._frame.coalesce(1), 1, _Partitions(str(self), self._keys, self._names, [], False))
 
     def verify(self) -> None:
         """Spark fails a task whose file has gone, and table formats keep the files of old snapshots."""
