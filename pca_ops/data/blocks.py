@@ -54,10 +54,6 @@ def checked(block: Block, selection: Selection, where: str) -> tuple[Block, Arra
     if block.weights is not None:
         _check_weights(block.weights, block.positions, selection, where)
     values = block.values
-    with np.errstate(over="ignore", invalid="ignore"):
-        # One product tells whether there is anything to find, far faster than a test of every value.
-        if np.isfinite(values @ np.ones(values.shape[1], values.dtype)).all():
-            return block, None
     rows, features = gaps_in(values)
     if not len(rows):
         return block, None

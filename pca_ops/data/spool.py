@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import tempfile
 import threading
@@ -15,6 +16,8 @@ import pyarrow as pa
 
 from pca_ops.errors import StorageError
 from pca_ops.linalg.rows import Array
+
+_MAPPING = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)  # Linux can map all pages in one call.
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,11 @@ class _Region:
                 written += os.pwrite(self.file.fileno(), view[written:], self.offset + start + written)
 
     def read(self) -> pa.Buffer:
-        buffer = pa.allocate_buffer(self.size)
+        """Mapped rather than copied, for as long as the buffer lives."""
+        if not self.size:
+            return pa.py_buffer(b"")
         with _using_the_disk():
-            if os.preadv(self.file.fileno(), [buffer], self.offset) != self.size:
-                raise OSError("A block came back short")
-        return buffer
+            return pa.py_buffer(mmap.mmap(self.file.fileno(), self.size, _MAPPING, mmap.PROT_READ, offset=self.offset))
 
 
 @dataclass(frozen=True)
@@ -117,7 +120,8 @@ class Spool:
             if thread not in self._files:
                 self._files[thread] = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             file = self._files[thread]
-            return _Region(file, file.seek(size, os.SEEK_CUR) - size, size)
+            in_whole_pages = size + -size % mmap.ALLOCATIONGRANULARITY
+            return _Region(file, file.seek(in_whole_pages, os.SEEK_CUR) - in_whole_pages, size)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
@@ -27,7 +28,7 @@ from pca_ops.engines.base import Staged, Tally
 from pca_ops.engines.threads import in_order, merge_all
 from pca_ops.errors import PCAError
 from pca_ops.linalg.categories import Categories
-from pca_ops.linalg.rows import Array, Block, T, merge_optional
+from pca_ops.linalg.rows import Array, Block, Derived, Rows, T, merge_optional
 from pca_ops.linalg.sample import Sample
 from pca_ops.model.features import FeatureSchema, ListColumn
 
@@ -107,6 +108,17 @@ class LocalRows:
     def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
         work = _Work("Fitting", lambda block, keys: reduce(block), self._budget.workers(footprint), merge)
         return merge_all(merge, self._pass(work))
+
+    @contextmanager
+    def kept_after(self, step: Callable[[Block], Block], row_bytes: int) -> Iterator[Rows]:
+        if self._kept is None or not self._budget.has_disk_for(self.tally.read * row_bytes):
+            yield Derived(self, step)
+            return
+        with closing(Spool(allowance=0)) as spool:
+            rows, threads = copy.copy(self), self._budget.threads
+            tasks = (partial(_kept_after, spool, step, kept) for kept in self._kept)
+            rows._kept = [kept for kept in in_order(tasks, threads, threads) if kept]
+            yield rows
 
     def only_groups(self) -> AbstractContextManager[LocalRows | None]:
         if not isinstance(self._source, Peekable):  # Any other may give other rows when it is asked again.
@@ -282,6 +294,15 @@ def _keep(spool: Spool, block: Block, keys: pa.RecordBatch, spooled: Callable[[]
         return Block(values(), positions(), weights() if weights else None, has_gaps, found), kept_keys()
 
     return fetch
+
+
+def _kept_after(spool: Spool, step: Callable[[Block], Block], kept: Kept) -> Kept | None:
+    """A block that the step leaves alone is not set aside again, and nor is one that it empties."""
+    block, keys = kept()
+    changed = step(block)
+    if changed is block:
+        return kept
+    return _keep(spool, changed, keys.select([]), None) if len(changed.values) else None
 
 
 def _keep_categories(spool: Spool, categories: Categories) -> Callable[[], Categories]:

@@ -233,9 +233,11 @@ def _iterate(rows: Rows, problem: Problem, scaling: Scaling, wanted: Wanted) -> 
     require_memory(needed, memory, f"A fit of {problem.width:,} features", "ask for fewer components")
     rows, moments = _filled_with_moments(rows, problem)
     scale, count = scaling(moments), _count(problem, wanted, moments.rows)
-    rounding = 0.3 * _WIDE_TOLERANCE if problem.float32 else 0
+    rounding = 0.3 * _WIDE_TOLERANCE if problem.float32 or problem.width > EXACT_UP_TO else 0
     goal = iteration.Goal(count, _WIDE_TOLERANCE - rounding, rounding, memory, operations=np.inf)
-    if spectrum := iteration.solve_iteratively(Dense(rows), moments, scale.mean, scale.scale, goal):
+    if problem.category_columns:
+        rows = Dense(rows)
+    if spectrum := iteration.solve_iteratively(rows, moments, scale.mean, scale.scale, goal):
         return Decomposition(moments, scale, spectrum)
     raise DataError("The variances did not settle. Ask for fewer components, or solver='svd'.")
 

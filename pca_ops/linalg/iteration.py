@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pca_ops.linalg.krylov import Search, block_size, error_bounds, first_count
 from pca_ops.linalg.rounding import ROUNDOFF, ROUNDOFF_32
-from pca_ops.linalg.rows import Array, Block, Rows, add_into, require_memory
+from pca_ops.linalg.rows import Array, Block, Derived, Rows, add_into, kept_after, require_memory
 from pca_ops.linalg.solvers import NEXT_COMPONENTS, Spectrum
-from pca_ops.linalg.summary import Moments
+from pca_ops.linalg.summary import Moments, add_outer
 
 _FLOAT32_RANGE = 1e-4  # Float32 products resolve no variance below this share of the largest.
 _MOST_PASSES = 200
@@ -44,7 +45,8 @@ def solve_iteratively(rows: Rows, moments: Moments, mean: Array, scale: Array, g
     """The spectrum about `mean`, once the residuals bound each kept variance's error. None if that costs too much."""
     width, diagonal = len(mean), moments.squares_about(mean) / scale**2
     unit = float(diagonal.sum())
-    single = goal.rounding > 0 and 1e-20 < (diagonal * scale**2).max() < 1e30
+    in_range = 1e-20 < (diagonal * scale**2).max() < 1e30 and 1e-15 < scale.min() <= scale.max() < 1e15
+    single = goal.rounding > 0 and in_range
     # Subtracting the mean after the product saves a copy, and is safe while the mean is small beside the spread.
     uncentred = moments.squares_about(np.zeros(width)) / scale**2
     centre_first = bool(uncentred.sum() > 5 * unit)
@@ -54,24 +56,28 @@ def solve_iteratively(rows: Rows, moments: Moments, mean: Array, scale: Array, g
     def excess(values: Array, residuals: Array) -> Array:
         return np.asarray(error_bounds(values, residuals) / (goal.unsettled * values + 100 * ROUNDOFF * values[0]))
 
+    origin, mean_left = (mean, None) if centre_first else (None, mean)
+    doubles = Derived(rows, _as_operands("f8", origin))
     search = Search(width, goal.wanted, goal.memory, excess)
     worst: list[float] = []  # after each pass
-    while not search.settled:
-        if _is_hopeless(worst, goal.operations / pass_operations(search.count, width)):
-            return None
-        work = f"Finding {search.count:,} components"
-        require_memory(needed_memory(width, search.count), goal.memory, work, "ask for fewer")
-        directions = search.next_directions()
-        product = _scatter_product((directions / scale).astype("f4" if single else "f8"), mean, centre_first)
-        search.advance(np.asarray(rows.fold(product, add_into, directions.nbytes)) * rescaling)
-        worst.append(search.worst)
-        if not single or (len(worst) == 1 and not search.settled):  # Random directions tell little.
-            continue
-        if not _float32_suffices(search, magnitudes, goal.rounding):
-            single = False
-            search.restart_in_float64()
-        elif 4 * ROUNDOFF_32 * search.values[0] <= min(goal.unsettled, goal.rounding) * search.values[search.count - 1]:
-            search.go_on_in_float32()
+    with kept_after(rows, _as_operands("f4", origin), 4 * width) if single else nullcontext(doubles) as operands:
+        while not search.settled:
+            if _is_hopeless(worst, goal.operations / pass_operations(search.count, width)):
+                return None
+            work = f"Finding {search.count:,} components"
+            require_memory(needed_memory(width, search.count), goal.memory, work, "ask for fewer")
+            directions = search.next_directions()
+            product = _scatter_product((directions / scale).astype("f4" if single else "f8"), mean_left)
+            search.advance(np.asarray(operands.fold(product, add_into, directions.nbytes)) * rescaling)
+            worst.append(search.worst)
+            if not single or (len(worst) == 1 and not search.settled):  # Random directions tell little.
+                continue
+            smallest = search.values[search.count - 1]
+            if not _float32_suffices(search, magnitudes, goal.rounding):
+                single, operands = False, doubles
+                search.restart_in_float64()
+            elif 4 * ROUNDOFF_32 * search.values[0] <= min(goal.unsettled, goal.rounding) * smallest:
+                search.go_on_in_float32()
 
     squares, count = search.values * unit, search.count
     errors = search.errors * unit + 100 * ROUNDOFF * squares[0]
@@ -95,24 +101,31 @@ def _float32_suffices(search: Search, magnitudes: Array, tolerance: float) -> bo
     return bool(values[-1] >= _FLOAT32_RANGE * values[0] and (errors <= tolerance * values).all())
 
 
-def _scatter_product(directions: Array, mean: Array, centre_first: bool) -> Callable[[Block], Array]:
-    """Makes a block's share of `directions` times the scatter about the mean, in the directions' type."""
-    dtype = directions.dtype
-    origin = mean.astype(dtype)
-    rest = mean - origin if centre_first else mean
-    shift = directions @ rest
+def _as_operands(dtype: str, origin: Array | None) -> Callable[[Block], Block]:
+    """Makes the step that gives a block the products' type, less any origin."""
+
+    def step(block: Block) -> Block:
+        if origin is not None:
+            return replace(block, values=np.subtract(block.values, origin, out=np.empty_like(block.values, dtype)))
+        if block.values.dtype != dtype:
+            return replace(block, values=block.values.astype(dtype))
+        return block
+
+    return step
+
+
+def _scatter_product(directions: Array, mean: Array | None) -> Callable[[Block], Array]:
+    """Makes a block's share of `directions` times the scatter about `mean`, which is None for centred rows."""
+    shift = 0 if mean is None else (directions @ mean).astype(directions.dtype)[:, None]
 
     def product(block: Block) -> Array:
-        if centre_first:
-            values = np.subtract(block.values, origin, dtype=dtype)
-        else:
-            values = block.values.astype(dtype, copy=False)
-        scores = directions @ values.T
-        scores -= shift.astype(dtype)[:, None]
+        scores = directions @ block.values.T
+        scores -= shift
         if block.weights is not None:
             scores *= block.weights
-        share = scores @ values
-        share -= np.outer(scores.sum(axis=1), rest.astype(dtype))
+        share = scores @ block.values
+        if mean is not None:
+            add_outer(share, -scores.sum(axis=1), mean.astype(share.dtype))
         return np.asarray(share)
 
     return product

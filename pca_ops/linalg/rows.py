@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol, Self, TypeVar
+from typing import Any, Literal, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ Array = NDArray[Any]
 T = TypeVar("T")
 
 _DENSE_VALUES = 1_000_000
+_FEW_ROWS = 16  # Gathering one row in so many takes as long as searching them all.
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,22 @@ class Block:
 
 
 def gaps_in(values: Array) -> tuple[Array, ...]:
-    """The row and the column of each NaN or infinity. Unlike `np.nonzero`, it searches in memory order."""
+    """The row and the column of each NaN or infinity."""
+    suspects = _rows_that_may_have_gaps(values)
+    if _FEW_ROWS * len(suspects) > len(values):
+        return _searched_for_gaps(values)
+    rows, columns = _searched_for_gaps(values[suspects])
+    return suspects[rows], columns
+
+
+def _rows_that_may_have_gaps(values: Array) -> Array:
+    """Those whose sum is not finite. One product tells, far faster than a test of every value."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.flatnonzero(~np.isfinite(values @ np.ones(values.shape[1], values.dtype)))
+
+
+def _searched_for_gaps(values: Array) -> tuple[Array, ...]:
+    """Unlike `np.nonzero`, it searches in memory order."""
     order: Literal["C", "F"] = "F" if values.flags.f_contiguous else "C"
     return np.unravel_index(np.flatnonzero(~np.isfinite(values).ravel(order)), values.shape, order)
 
@@ -131,6 +148,23 @@ class Dense:
             return merged
 
         return self.rows.fold(reduce_parts, merge, footprint)
+
+
+@runtime_checkable
+class Keeping(Protocol):
+    """Rows that can set the result of a step aside."""
+
+    def kept_after(self, step: Callable[[Block], Block], row_bytes: int) -> AbstractContextManager[Rows]: ...
+
+
+def kept_after(rows: Rows, step: Callable[[Block], Block], row_bytes: int) -> AbstractContextManager[Rows]:
+    """As `Derived`, for many passes: where there is room for rows of this size, each block takes the step only once."""
+    if isinstance(rows, Derived):
+        earlier = rows.step
+        return kept_after(rows.rows, lambda block: step(earlier(block)), row_bytes)
+    if isinstance(rows, Keeping):
+        return rows.kept_after(step, row_bytes)
+    return nullcontext(Derived(rows, step))
 
 
 def read_through(rows: Rows) -> None:

@@ -82,7 +82,7 @@ class Summary:
         else:
             shift = offset * weight**0.5
             matrix = centred.T @ centred
-            _add_outer(matrix, -shift, shift)
+            add_outer(matrix, -shift, shift)
         return cls(len(centred), weight, origin.astype(float), offset.astype(float), matrix, form)
 
     @property
@@ -119,7 +119,7 @@ class Summary:
         else:
             matrix = np.require(self.matrix, float, "W")
             matrix += other.matrix
-            _add_outer(matrix, between, between)
+            add_outer(matrix, between, between)
         probe = self.probe.merge(other.probe) if self.probe and other.probe else None
         return Summary(self.rows + other.rows, weight, origin, offset, matrix, self.form, probe)
 
@@ -192,7 +192,7 @@ def probed_features(width: int) -> Array:
     return np.asarray(edges[:-1] + (np.arange(count) ** 2 * 0.618034 % 1 * np.diff(edges)).astype(int))
 
 
-def _add_outer(matrix: Array, left: Array, right: Array) -> None:
+def add_outer(matrix: Array, left: Array, right: Array) -> None:
     """Add their outer product in place, a few rows at a time, to need no second matrix."""
     step = max(1, _CACHED_VALUES // 4 // max(len(right), 1))
     for start in range(0, len(left), step):

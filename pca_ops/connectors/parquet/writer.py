@@ -9,7 +9,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pca_ops.data.arrays import element_type
+from pca_ops.data.arrays import element_type, fixed_bytes
 from pca_ops.data.keys import cast_exactly
 from pca_ops.data.output import VERSION_COLUMN
 
@@ -29,7 +29,9 @@ class RowWriter:
         others = [field for field in schema if not pa.types.is_floating(element_type(field.type))]
         names = [field.name for field in others]
         repeating = [field.name for field in others if field.name in (VERSION_COLUMN, "top_feature", "feature")]
-        compression = dict.fromkeys(names, "snappy") if names else "none"
+        # Nor is a key of fixed size worth it: that triples its time too, to save 4 bytes a row.
+        texts = [field.name for field in others if fixed_bytes(field.type) is None]
+        compression = dict.fromkeys(texts, "snappy") if texts else "none"
         self._writer = pq.ParquetWriter(
             file,
             schema,
