@@ -46,7 +46,7 @@ def rows(name: str, workload: Workload, runs: dict[str, list[dict[str, Any]]]) -
         seconds, work, peak = (statistics.median(run[key] for run in found) for key in ("seconds", "work", "peak_mb"))
         error = np.abs(found[0]["variances"] / truth - 1).max()
         # A peer may approximate, but one that is far off did another job.
-        if error > (1e-4 if found is ours else 0.2):
+        if error > (1e-4 if found is ours else 0.2) and contender not in workload.other_method:
             raise RuntimeError(f"{name}: the variances of {contender} are off by {error:.1e}")
         scores = None if found is ours else found[0].get("scores")
         correlation = "" if scores is None else f"{_correlation(ours[0]['scores'], scores, workload.job):.6f}"

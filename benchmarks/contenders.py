@@ -175,6 +175,37 @@ def loop(job: Job) -> Steps:
     yield pooled.explained_variance_.tolist()
 
 
+def arpack(job: Job) -> Steps:
+    from sklearn.decomposition import PCA
+
+    yield from _on_a_sparse_matrix(job, PCA(job["n_components"], svd_solver="arpack", random_state=0))
+
+
+def truncated_svd(job: Job) -> Steps:
+    """It does not centre, and stops after 5 steps whatever the error."""
+    from sklearn.decomposition import TruncatedSVD
+
+    yield from _on_a_sparse_matrix(job, TruncatedSVD(job["n_components"], random_state=0))
+
+
+def _on_a_sparse_matrix(job: Job, estimator: Any) -> Steps:
+    """A long table as a SciPy matrix, whose rows and columns Arrow's hash tables number."""
+    import polars as pl
+    import pyarrow.parquet as pq
+    from scipy.sparse import csr_array
+
+    yield
+    table, pivot = pq.read_table(job["source"]), job["pivot"]
+    rows, columns = (table[name].combine_chunks().dictionary_encode() for name in (*job["keys"], pivot["columns"]))
+    matrix = csr_array((table[pivot["values"]].to_numpy(), (rows.indices.to_numpy(), columns.indices.to_numpy())))
+    keys, items = rows.dictionary, columns.dictionary
+    del table, rows, columns
+    scores = pl.DataFrame({job["keys"][0]: keys, **_score_columns(estimator.fit_transform(matrix))})
+    Path(f"{job['model']}.pickle").write_bytes(pickle.dumps((estimator, items)))
+    scores.write_parquet(job["target"], compression="uncompressed", statistics=False)
+    yield estimator.explained_variance_.tolist()
+
+
 def _cheaper_solver(rows: int, width: int, wanted: float) -> str:
     """By their counts of operations. The default goes by the shape alone, and can take a full SVD for a fraction."""
     if wanted < 1:

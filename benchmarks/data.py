@@ -94,3 +94,31 @@ def parquet(
         for index, part in enumerate(tables(rows, width, rows // files, **options)):
             pq.write_table(part, partial / f"part-{index:05}.parquet")
     return str(partial.rename(path))
+
+
+def visits(users: int, items: int, first: int = 0) -> pa.Table:
+    """About 26 counts for each user, in order. Popularity is a power law, and each user has two of 100 tastes."""
+    model, random = np.random.default_rng(1234), np.random.default_rng(first)
+    favourites = np.array([model.permutation(items) for _ in range(101)])  # The last are everybody's.
+    user = np.repeat(np.arange(users), 1 + random.negative_binomial(3, 0.098, users))
+    tastes = (101 ** random.random((users, 2))).astype(int) - 1
+    taste = np.where(random.random(len(user)) < 0.3, 100, tastes[user, random.integers(2, size=len(user))])
+    item = favourites[taste, ((items + 1) ** random.random(len(user))).astype(int) - 1]
+    pairs, counts = np.unique(user * items + item, return_counts=True)
+    counts += random.poisson(1.0, len(counts))
+    return pa.table({"id": first + pairs // items, "item": pairs % items, "count": counts.astype(float)})
+
+
+def long_parquet(folder: Path, users: int, items: int, shuffled: bool) -> str:
+    """`visits` in one file, in the users' order or in none."""
+    path, partial = folder / f"{users}-{items}-long-{'shuffled' if shuffled else 'ordered'}.parquet", folder / "partial"
+    if path.exists():
+        return str(path)
+    step = min(users, 500_000)
+    rows = pa.concat_tables(visits(step, items, first) for first in range(0, users, step))
+    order = np.random.default_rng(0).permutation(len(rows)) if shuffled else np.arange(len(rows))
+    rows = rows.combine_chunks()
+    with pq.ParquetWriter(partial, rows.schema) as writer:
+        for first in range(0, len(rows), GROUP_ROWS):
+            writer.write_table(rows.take(order[first : first + GROUP_ROWS]))
+    return str(partial.rename(path))

@@ -32,6 +32,7 @@ class Workload:
     keeps_model: bool = False
     exact: list[float] | None = None  # the true variances, where the peers' are not
     peer_job: dict[str, Any] = field(default_factory=dict)  # what the peers do differently
+    other_method: tuple[str, ...] = ()  # the peers whose variances are not those of PCA
 
 
 def _job(out: Path, source: Any, count: int, **options: Any) -> dict[str, Any]:
@@ -68,6 +69,14 @@ def mixed(folder: Path, out: Path) -> Iterator[Workload]:
 def grouped(folder: Path, out: Path, groups: int, largest_share: float = 0) -> Iterator[Workload]:
     source = data.grouped_parquet(folder, 2_000_000, 30, groups, largest_share)
     yield Workload(_job(out, source, 5, group_by="g"), ("api", "loop"))
+
+
+def long_table(
+    folder: Path, out: Path, users: int, shuffled: bool = False, peers: tuple[str, ...] = ("arpack", "truncated_svd")
+) -> Iterator[Workload]:
+    source = data.long_parquet(folder, users, 30_000, shuffled)
+    job = _job(out, source, 32, features=None, pivot={"columns": "item", "values": "count"})
+    yield Workload(job, ("api", *peers), other_method=("truncated_svd",))
 
 
 def window(folder: Path, out: Path) -> Iterator[Workload]:
@@ -173,6 +182,10 @@ WORKLOADS: dict[str, Callable[[Path, Path], Iterator[Workload]]] = {
     "group-by-5000": partial(grouped, groups=5000),
     "group-by-50000": partial(grouped, groups=50_000),
     "group-by-skewed": partial(grouped, groups=5000, largest_share=0.9),
+    "long": partial(long_table, users=500_000),
+    "long-shuffled": partial(long_table, users=500_000, shuffled=True),
+    "long-10x": partial(long_table, users=5_000_000),
+    "long-10x-shuffled": partial(long_table, users=5_000_000, shuffled=True),
     "window": window,
     "kernel-20k": partial(files, shape=(20_000, 20, 10), peers=("kernel_pca",), kernel=_kernel(2000)),
     "kernel-20k-1000": partial(files, shape=(20_000, 20, 10), peers=("kernel_pca",), kernel=_kernel(1000)),

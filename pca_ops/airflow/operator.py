@@ -39,6 +39,7 @@ OPTIONS = (
     "keys",
     "n_components",
     "categorical",
+    "pivot",
     "prepare",
     "group_by",
     "center",
@@ -88,9 +89,10 @@ class PCAOperator(BaseOperator):
     :param mode: auto fits only if no model is stored, then transforms. Default: auto.
     :param features: Names or globs of columns of numbers or lists.
     :param exclude: Names or globs taken out of features.
-    :param keys: Columns carried to the output unchanged.
+    :param keys: Columns carried to the output unchanged. With pivot, they identify a row.
     :param n_components: A count, the share of variance to explain, auto or all.
     :param categorical: Names or globs of columns to read as categories.
+    :param pivot: Read a long table as sparse rows: columns, values, max_columns.
     :param prepare: A rule for each name or glob: missing, clip, transform, from, max_levels.
     :param group_by: Fit a model for each group: columns, min_rows, otherwise.
     :param center: Subtract the mean before the fit. Default: true.
@@ -135,6 +137,7 @@ class PCAOperator(BaseOperator):
         keys: Sequence[Any] | Late = None,
         n_components: float | Late = None,
         categorical: Sequence[Any] | Late = None,
+        pivot: mappings.PivotMapping | Late = None,
         prepare: Mapping[str, Any] | Late = None,
         group_by: mappings.GroupByMapping | Sequence[Any] | Late = None,
         center: bool | Late = None,

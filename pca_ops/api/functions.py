@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Never
 
 import numpy as np
 
 from pca_ops.api.connections import connections_for
-from pca_ops.api.frames import Frame
+from pca_ops.api.frames import Frame, FrameRows
 from pca_ops.api.groups import model_of
 from pca_ops.api.model import Model
+from pca_ops.api.sparse import HeldRows
 from pca_ops.control import Control
 from pca_ops.data.budget import Budget
+from pca_ops.data.columns import check_sparse
 from pca_ops.data.groups import grouping_of
+from pca_ops.data.selection import check_width
 from pca_ops.engines.threads import limited_to
 from pca_ops.errors import DataError, OptionError
 from pca_ops.fitting.findings import log_findings
 from pca_ops.fitting.fitter import Fitter
 from pca_ops.fitting.groups.rows import RowGroups
-from pca_ops.linalg.lowrank import truncated_svd
+from pca_ops.linalg.iteration import needed_memory
+from pca_ops.linalg.lowrank import truncated_svd, with_both_sides
 from pca_ops.linalg.rows import Array
 from pca_ops.model.projection import Projection
 from pca_ops.model.version import Fit
@@ -36,6 +41,8 @@ if TYPE_CHECKING:
 
     from pca_ops.spec import mappings
 
+_RANKS_OF_A_FRACTION = 200  # that `svd` makes room for
+
 
 # `make schema` writes the options of `run` and `fit`, with their descriptions, from the spec.
 def run(
@@ -49,6 +56,7 @@ def run(
     keys: Sequence[Any] | str | None = None,
     n_components: float | str | None = None,
     categorical: Sequence[Any] | str | None = None,
+    pivot: mappings.PivotMapping | None = None,
     prepare: Mapping[str, Any] | None = None,
     group_by: mappings.GroupByMapping | Sequence[Any] | str | None = None,
     center: bool | None = None,
@@ -84,9 +92,10 @@ def run(
     :param mode: auto fits only if no model is stored, then transforms. Default: auto.
     :param features: Names or globs of columns of numbers or lists.
     :param exclude: Names or globs taken out of features.
-    :param keys: Columns carried to the output unchanged.
+    :param keys: Columns carried to the output unchanged. With pivot, they identify a row.
     :param n_components: A count, the share of variance to explain, auto or all.
     :param categorical: Names or globs of columns to read as categories.
+    :param pivot: Read a long table as sparse rows: columns, values, max_columns.
     :param prepare: A rule for each name or glob: missing, clip, transform, from, max_levels.
     :param group_by: Fit a model for each group: columns, min_rows, otherwise.
     :param center: Subtract the mean before the fit. Default: true.
@@ -138,8 +147,10 @@ def fit(
     *,
     features: Sequence[Any] | str | None = None,
     exclude: Sequence[Any] | str | None = None,
+    keys: Sequence[Any] | str | None = None,
     n_components: float | str | None = None,
     categorical: Sequence[Any] | str | None = None,
+    pivot: mappings.PivotMapping | None = None,
     prepare: Mapping[str, Any] | None = None,
     group_by: mappings.GroupByMapping | Sequence[Any] | str | None = None,
     center: bool | None = None,
@@ -159,11 +170,13 @@ def fit(
 
     Every column is a feature unless `features` says less, and an option left at None takes its default.
 
-    :param data: A pandas, Polars or Arrow table, or a matrix.
+    :param data: A pandas, Polars or Arrow table, or a NumPy or SciPy matrix.
     :param features: Names or globs of columns of numbers or lists.
     :param exclude: Names or globs taken out of features.
+    :param keys: Columns carried to the output unchanged. With pivot, they identify a row.
     :param n_components: A count, the share of variance to explain, auto or all.
     :param categorical: Names or globs of columns to read as categories.
+    :param pivot: Read a long table as sparse rows: columns, values, max_columns.
     :param prepare: A rule for each name or glob: missing, clip, transform, from, max_levels.
     :param group_by: Fit a model for each group: columns, min_rows, otherwise.
     :param center: Subtract the mean before the fit. Default: true.
@@ -182,14 +195,18 @@ def fit(
     """
     options = _given(locals())
     options.pop("data", None)
-    parsed = FitOptions.parse({"features": ["*"], **options})
+    parsed = FitOptions.parse(options)
+    if parsed.features is None and not parsed.pivot:
+        parsed = FitOptions.parse({**options, "features": ["*"]})
     if parsed.monitor:
         raise OptionError("Option 'monitor' flags the rows that a job writes. Use it with pca_ops.run.")
     frame, budget = Frame(data), Budget.of(parsed)
-    rows = frame.rows(frame.columns().select(parsed, None), budget)
+    rows = _rows_to_fit(frame, parsed, budget)
     selection = rows.selection
     with limited_to(budget.threads):
-        fitter = Fitter(parsed, selection.schema, selection.float32).learn_levels(rows)
+        fitter = Fitter(parsed, selection.schema, selection.float32, is_sparse=isinstance(rows, HeldRows)).learn_levels(
+            rows
+        )
         model: Projection
         if groups := selection.schema.groups:
             model = fit_groups(fitter, grouping_of(groups, frame.schema()), RowGroups(fitter, fitter.prepared(rows)))
@@ -199,6 +216,19 @@ def fit(
     return model_of(Fit(model), frame.labels)
 
 
+def _rows_to_fit(frame: Frame, options: FitOptions, budget: Budget) -> FrameRows | HeldRows:
+    selection = frame.columns().select(options, None, options.keys)
+    if not options.pivot:  # There, the keys only keep their columns from being features.
+        selection = replace(selection, keys=list(selection.features.groups))
+    if not frame.is_sparse(selection.feature_columns):
+        check_width(selection.width)
+        return frame.rows(selection, budget)
+    check_sparse(options)
+    if lists := selection.list_columns:
+        raise DataError(f"Some features are sparse, and the list column {lists[0]!r} needs dense features beside it.")
+    return frame.sparse_rows(selection, budget)
+
+
 def svd(matrix: Any, rank: int | float) -> tuple[Array, Array, Array]:
     """`U, s, Vt` of the matrix as it is, uncentred, cut to a count or to a fraction of the energy (the sum of s²)."""
     try:
@@ -206,12 +236,27 @@ def svd(matrix: Any, rank: int | float) -> tuple[Array, Array, Array]:
     except ValueError as error:
         raise OptionError(f"Option 'rank' {error}.") from None
     frame = Frame(matrix)
+    if frame.is_sparse(frame.names):
+        return _sparse_svd(frame, matrix, wanted)
     values = frame.numbers(frame.names)
     if values is None or not np.isfinite(values).all() or not values.size:
         raise DataError("The matrix must hold finite numbers only, and at least one.")
-    if wanted > min(values.shape):
-        raise OptionError(f"Option 'rank' asks for {wanted}, but a matrix of shape {values.shape} has fewer.")
+    _check_rank(wanted, values.shape)
     return truncated_svd(values, wanted)
+
+
+def _sparse_svd(frame: Frame, matrix: Any, wanted: int | float) -> tuple[Array, Array, Array]:
+    """The axes of an uncentred fit, and the SVD of the rows' scores along them. The budget follows from the rank."""
+    _check_rank(wanted, (frame.length, len(frame.names)))
+    matrix = matrix.astype(float) if frame.is_matrix else matrix
+    memory = max(FitOptions.parse({}).memory, needed_memory(len(frame.names), max(int(wanted), _RANKS_OF_A_FRACTION)))
+    model = fit(matrix, n_components=wanted, center=False, ddof=0, memory=memory)
+    return with_both_sides(np.asarray(model.transform(matrix), float), model.components)
+
+
+def _check_rank(wanted: int | float, shape: tuple[int, ...]) -> None:
+    if wanted > min(shape):
+        raise OptionError(f"Option 'rank' asks for {wanted}, but a matrix of shape {shape} has fewer.")
 
 
 def _given(arguments: dict[str, Any]) -> dict[str, Any]:

@@ -11,14 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from pca_ops.api.connections import connections_for
-from pca_ops.api.frames import Frame
+from pca_ops.api.frames import Frame, FrameRows
+from pca_ops.api.sparse import HeldRows
 from pca_ops.control import Control
+from pca_ops.data.arrays import from_vector
 from pca_ops.data.budget import Budget
 from pca_ops.data.output import restored_columns
 from pca_ops.data.scores import finished, score_names
 from pca_ops.data.selection import Selection
 from pca_ops.errors import DataError, listed, missing_extra
 from pca_ops.linalg.rows import Array, Block
+from pca_ops.model.features import FeatureSchema
 from pca_ops.model.kernel import KernelMap
 from pca_ops.model.steps import Scale
 from pca_ops.model.version import Fit, Version
@@ -49,26 +52,32 @@ class Model:
         """Score some rows.
 
         Args:
-            data: A pandas, Polars or Arrow table that has the features, or a matrix with one column for each.
+            data: A pandas, Polars or Arrow table that has the features, or a NumPy or SciPy matrix with one column for
+                each.
             output: As the job's option of that name: `prefix`, `dtype`, `first` and `normalize`.
 
         Returns:
             The scores `pc_1…pc_k`, in the same kind of table. Under `missing="drop"`, a row with a gap scores NaN.
+            A long table, for a model with `pivot`, gives one row for each combination of its keys, with those keys.
         """
         schema, form = self._projection.schema, Output.parse(output) if output else _PLAIN_OUTPUT
-        frame = Frame(data, schema.names if not schema.categories else schema.all_columns)
-        selection, values = self._select(frame)
-        scores = np.full((frame.length, self.n_components), np.nan, "f4" if selection.float32 else "f8", order="F")
+        frame = Frame(data, self._projection.numbers if not schema.categories else schema.all_columns)
+        read = self._rows(frame)
+        scores = np.full((read.length, self.n_components), np.nan, "f4" if read.selection.float32 else "f8", order="F")
 
         def score(block: Block) -> None:
             first, last = block.positions[0], block.positions[-1]
             rows = slice(first, last + 1) if last - first + 1 == len(block.values) else block.positions
             scores[rows] = self._scores(block)
 
-        for _ in frame.rows(selection, self._budget, values).each(score, self._budget.threads):
+        for _ in read.each(score, self._budget.threads):
             pass
         names = score_names(form, self.n_components)
-        return frame.like(finished(scores[:, : len(names)], form), names)
+        written = finished(scores[:, : len(names)], form)
+        if isinstance(read, HeldRows) and read.keys is not None:
+            columns = [*read.keys.columns, *map(from_vector, written.T)]
+            return frame.of_same_kind(pa.Table.from_arrays(columns, [*read.keys.column_names, *names]))
+        return frame.like(written, names)
 
     def inverse_transform(self, scores: Any) -> Any:
         """Turn scores back into rows.
@@ -135,7 +144,7 @@ class Model:
 
     @property
     def features(self) -> list[str]:
-        """The features' names. A list column has `name[0]` and so on, and a column of categories `name=level`."""
+        """The features' names. A list column has `name[0]` and so on, categories and labels `name=level`."""
         return self._projection.features
 
     @property
@@ -232,16 +241,33 @@ class Model:
             f"{self.explained_variance_ratio.sum():.1%} of the variance{sampled}>"
         )
 
+    def _rows(self, frame: Frame) -> FrameRows | HeldRows:
+        selection, values = self._select(frame)
+        is_sparse = frame.is_sparse(selection.feature_columns) and (frame.is_matrix or not selection.list_columns)
+        if is_sparse and not self._projection.options.obstacle_to_sparse():
+            return frame.sparse_rows(selection, self._budget)
+        return frame.rows(selection, self._budget, values)
+
     def _select(self, frame: Frame) -> tuple[Selection, Array | None]:
         """The frame's columns to read, and their numbers where those need no reading through Arrow."""
         schema, options = self._projection.schema, self._reading
         if frame.is_matrix and not schema.categories:
-            values = frame.numbers(schema.names)
-        elif options.prepare or schema.categories or (values := frame.numbers(schema.names)) is None:
+            return self._select_by_position(frame), frame.numbers(frame.names)
+        if options.prepare or schema.categories or schema.sparse or (values := frame.numbers(schema.names)) is None:
             return self._select_by_name(frame), None
-        assert values is not None
+        return Selection(schema, values.dtype == np.float32, options.missing), values
+
+    def _select_by_position(self, frame: Frame) -> Selection:
+        schema, options = self._projection.schema, self._reading
         by_column = missing_by_column(options.prepare, schema.columns)
-        return Selection(schema, values.dtype == np.float32, options.missing, missing_by_column=by_column), values
+        if not schema.sparse:
+            return Selection(schema, frame.is_float32, options.missing, missing_by_column=by_column)
+        missing = by_column.get(schema.sparse.column, options.missing)
+        return Selection(self._as_numbers, frame.is_float32, missing)
+
+    @cached_property
+    def _as_numbers(self) -> FeatureSchema:
+        return FeatureSchema.of_numbers(self.features)
 
     def _select_by_name(self, frame: Frame) -> Selection:
         columns, options = frame.columns(), self._reading
@@ -267,7 +293,9 @@ class Model:
     @cached_property
     def _reading(self) -> FitOptions:
         stored = self._projection.options
-        return FitOptions.parse({"missing": stored.missing}).model_copy(update={"prepare": stored.prepare})
+        return FitOptions.parse({"missing": stored.missing}).model_copy(
+            update={"prepare": stored.prepare, "pivot": stored.pivot}
+        )
 
     @cached_property
     def _budget(self) -> Budget:

@@ -12,6 +12,7 @@ from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
 from pca_ops.linalg.rows import Array, T
+from pca_ops.linalg.sparse import SparseRows
 
 
 class Handover(Generic[T]):
@@ -34,6 +35,7 @@ class Chunk:
     rows: int
     load: Callable[[], pa.RecordBatch]  # called once
     values: Callable[[], Array] | None = None  # the features, where the batch has only the other columns
+    sparse: Callable[[], SparseRows] | None = None  # the same, as a pivot gives them
 
     @classmethod
     def of(cls, batch: pa.RecordBatch) -> Self:

@@ -11,8 +11,11 @@ from pca_ops.data.arrays import from_vector, to_matrix, to_vector
 from pca_ops.data.groups import to_groups
 from pca_ops.data.levels import to_categories
 from pca_ops.data.selection import Selection, check_width
+from pca_ops.data.sparse import to_sparse
 from pca_ops.errors import DataError, listed
+from pca_ops.linalg.labels import Labels
 from pca_ops.linalg.rows import Array, Block, gaps_in
+from pca_ops.linalg.sparse import SparseRows
 from pca_ops.model.features import ListColumn, Part
 from pca_ops.model.grouping import GROUP
 
@@ -29,11 +32,26 @@ class Encoded:
     gaps: Array | None  # if there were any: how many values each feature lacked, and how many of those are filled
 
 
-def encode(batch: pa.RecordBatch, selection: Selection, start: int, where: str, values: Array | None = None) -> Encoded:
-    """`start` numbers the first row. `values` are the features, where they come apart from the batch."""
+def encode(
+    batch: pa.RecordBatch,
+    selection: Selection,
+    start: int,
+    where: str,
+    values: Array | SparseRows | None = None,
+    labels: Labels | None = None,
+) -> Encoded:
+    """`start` numbers the first row. `values` are the features, where they come apart from the batch.
+
+    `labels` gathers those of a sparse column, over all batches of a source.
+    """
     _check_partition(batch, selection, where)
-    if values is None:
-        dtype = f"f{selection.float_type.byte_width}"
+    dtype, sparse = f"f{selection.float_type.byte_width}", None
+    if values is None and (column := selection.features.sparse):
+        assert labels is not None
+        values = to_sparse(batch.column(column.column), column, selection.float_type, labels)
+    if isinstance(values, SparseRows):
+        sparse, values = values, np.empty((values.matrix.shape[0], 0), dtype)
+    elif values is None:
         parts = [_matrix(batch, part, selection.float_type, start, where) for part in selection.features.parts]
         values = parts[0] if len(parts) == 1 else np.hstack([np.empty((batch.num_rows, 0)), *parts], dtype=dtype)
     weights = to_vector(batch.column(selection.weight), pa.float64()) if selection.weight else None
@@ -41,8 +59,10 @@ def encode(batch: pa.RecordBatch, selection: Selection, start: int, where: str, 
     categories = {name: to_categories(batch.column(column)) for name, column in named}
     if groups := selection.features.groups:
         categories[GROUP] = to_groups([batch.column(column) for column in groups])
-    block = Block(values, np.arange(start, start + len(values)), weights, categories=categories)
+    block = Block(values, np.arange(start, start + len(values)), weights, categories=categories, sparse=sparse)
     block, gaps = checked(block, selection, where)
+    if block.sparse and labels is not None:
+        block = replace(block, sparse=block.sparse.under(labels))
     keys = batch.select(selection.keys)
     if selection.keys and len(block.values) < len(values):
         keys = keys.take(from_vector(block.positions - start))
@@ -53,26 +73,51 @@ def checked(block: Block, selection: Selection, where: str) -> tuple[Block, Arra
     """Apply the rules for weights, infinities and gaps. Also gives the counts of `Encoded.gaps`."""
     if block.weights is not None:
         _check_weights(block.weights, block.positions, selection, where)
+    if block.sparse:
+        return _checked_sparse(block, block.sparse, selection, where)
     values = block.values
     rows, features = gaps_in(values)
     if not len(rows):
         return block, None
+    complete, gaps = _apply_gap_rules(block, values[rows, features], rows, features, selection, where)
+    return replace(block.where(complete), has_gaps=bool(gaps[1].any())), gaps
+
+
+def _checked_sparse(block: Block, stored: SparseRows, selection: Selection, where: str) -> tuple[Block, Array | None]:
+    """A gap that is filled becomes 0, so it is left out. Only then do a row's values under one label add up."""
+    if not len(places := np.flatnonzero(~np.isfinite(stored.values))):
+        return replace(block, sparse=stored.summed()), None
+    rows, features, found = stored.row_numbers()[places], stored.columns[places], stored.values[places]
+    if selection.features.sparse:  # The whole column has one rule, and a row counts as one gap.
+        features = np.zeros(len(rows), int)
+        counted = np.isinf(found) | (np.diff(rows, prepend=-1) > 0)
+        rows, features, found = rows[counted], features[counted], found[counted]
+    complete, gaps = _apply_gap_rules(block, found, rows, features, selection, where)
+    return replace(block, sparse=stored.without(places).summed()).where(complete), gaps
+
+
+def _apply_gap_rules(
+    block: Block, found: Array, rows: Array, features: Array, selection: Selection, where: str
+) -> tuple[Array, Array]:
+    """Given the values that are not finite and their places: which rows are kept, and the counts of `Encoded.gaps`."""
 
     def refusal(what: str, which: Array, advice: str) -> DataError:
-        names = [selection.features.names[index] for index in np.unique(features[which])]
+        known = selection.features.names or selection.features.columns
+        names = [known[index] for index in np.unique(features[which])]
         first_row = block.positions[rows[which].min()] + 1
         return DataError(f"{what} in {listed(names)}, first in row {first_row:,} of {where}. {advice}")
 
-    if (infinite := np.isinf(values[rows, features])).any():
+    if (infinite := np.isinf(found)).any():
         raise refusal("Infinity", infinite, "Replace it with a number or NULL.")
     if (refused := (selection.gap_rules == "error")[features]).any():
         advice = "Set missing='drop' to leave such rows out, or missing='mean' to fill them, or use 'prepare'."
+        if block.sparse or selection.pivot:
+            advice = "Set missing='drop' to leave such rows out, or give {'missing': 0} in 'prepare'."
         raise refusal("NULL or NaN", refused, advice)
-    complete = np.ones(len(values), bool)
+    complete = np.ones(len(block.values), bool)
     complete[rows[(selection.gap_rules == "drop")[features]]] = False
     to_fill = features[complete[rows]]
-    gaps = np.stack([np.bincount(found, minlength=values.shape[1]) for found in (features, to_fill)])
-    return replace(block.where(complete), has_gaps=len(to_fill) > 0), gaps
+    return complete, np.stack([np.bincount(some, minlength=selection.width) for some in (features, to_fill)])
 
 
 def sized_by(batch: pa.RecordBatch, selection: Selection) -> Selection:

@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from pca_ops.data.arrays import element_type, is_list, is_numeric, plain_type
 from pca_ops.data.groups import check_group_columns
-from pca_ops.data.selection import BY_NAME, Selection, check_width, not_numeric
+from pca_ops.data.selection import BY_NAME, MAX_FEATURES, Selection, check_width, not_numeric
+from pca_ops.data.sparse import is_vector, sparse_value_type
 from pca_ops.errors import DataError, OptionError, listed, suggestion
-from pca_ops.model.features import FeatureSchema, ListColumn, NumberColumns, Part
-from pca_ops.spec.model_options import ModelOptions
+from pca_ops.model.features import FeatureSchema, ListColumn, NumberColumns, Part, SparseColumn
+from pca_ops.spec.model_options import ModelOptions, Pivot
 from pca_ops.spec.partition import Partition
 from pca_ops.spec.prepare import Rule, is_glob, missing_by_column
 
@@ -23,11 +24,17 @@ _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 _MOST_NAMED = 8
 
 
+def check_sparse(options: ModelOptions) -> None:
+    """Refuse an option that sparse features cannot have."""
+    if obstacle := options.obstacle_to_sparse():
+        raise OptionError(f"The features are sparse, and {obstacle}.")
+
+
 class Columns:
     """A source's columns, to choose from by name."""
 
-    def __init__(self, schema: pa.Schema, where: str) -> None:
-        self._schema, self._where = schema, where
+    def __init__(self, schema: pa.Schema, where: str, most_features: int = MAX_FEATURES) -> None:
+        self._schema, self._where, self._most_features = schema, where, most_features
         self._names: list[str] = schema.names
         self._types = dict(zip(self._names, schema.types, strict=True))
 
@@ -40,16 +47,27 @@ class Columns:
     ) -> Selection:
         """A stored model's features if there is one, else those that the options name."""
         partition = partition or Partition()
+        if stored and stored.sparse and not keys:
+            keys = stored.sparse.keys
         keys = self._exact(keys, "keys")
         weight = self._weight(options.weight) if options.weight else None
         sources = self.sources(options.prepare)
         known = self.renamed(sources)
-        schema = known._as_stored(stored) if stored else known.features(options, [*keys, *partition])
+        if options.pivot:
+            long = self._long_table(options.pivot, options, keys, partition)
+            schema = stored or long
+        else:
+            schema = known._as_stored(stored) if stored else known.features(options, [*keys, *partition])
+        if schema.sparse:
+            check_sparse(options)
         features = schema.renamed(sources)
         if twice := [column for column, count in Counter(features.all_columns).items() if count > 1]:
             raise OptionError(f"Option 'prepare' takes two features from {listed(twice)}. A column can hold only one.")
         by_column = missing_by_column(options.prepare, schema.columns)
-        kinds = {element_type(kind) for kind in {self._types[name] for name in features.columns}} - {pa.null()}
+        types = {self._types[name] for name in features.columns}
+        kinds = {sparse_value_type(kind) or element_type(kind) for kind in types} - {pa.null()}
+        if options.pivot and not options.pivot.values:
+            kinds = {pa.int64()}
         present = partition.only(self._types)
         selection = Selection(
             features,
@@ -60,8 +78,9 @@ class Columns:
             partition=present,
             missing_by_column={sources.get(column, column): missing for column, missing in by_column.items()},
             model_names={sources[name]: name for name in schema.all_columns if name in sources},
+            pivot=options.pivot,
         )
-        self._check_unique(selection.columns)
+        self._check_unique([*selection.columns, *selection.feature_sources])
         return selection
 
     def sources(self, rules: Mapping[str, Rule]) -> dict[str, str]:
@@ -95,10 +114,12 @@ class Columns:
             fields += [column.with_name(name) for name in names]
             if column.name not in sources:
                 fields.append(column.with_metadata({BY_NAME: b"1"}) if names else column)
-        return Columns(pa.schema(fields), self._where)
+        return Columns(pa.schema(fields), self._where, self._most_features)
 
     def features(self, options: ModelOptions, reserved: Collection[str]) -> FeatureSchema:
         """Those that the options name, with the numbers first. `reserved` are the columns with other roles."""
+        if options.pivot:
+            raise OptionError("The model reads a long table, and its 'pivot' takes the place of 'features'. Remove it.")
         if not options.features and not options.categorical:
             raise OptionError(f"Option 'features' is required to fit. {self._columns_are()}")
         groups = self._groups(options.group_by.columns) if options.group_by else []
@@ -107,13 +128,9 @@ class Columns:
         names = [name for name in self._chosen("features", options, reserved) if name not in categories]
         if not names and not categories:
             raise OptionError("No feature is left once 'exclude', 'keys', 'partition' and 'weight' are taken out.")
-        check_width(len(names))
+        check_width(len(names), self._most_features)
         self._check_scalar(categories)
-        lists = self._lists_among(names)
-        parts: list[Part] = list(map(ListColumn, lists))
-        if numbers := [name for name in names if name not in lists]:
-            parts.insert(0, NumberColumns(numbers))
-        schema = FeatureSchema(tuple(parts), tuple(categories), tuple(groups))
+        schema = FeatureSchema(self._parts(names), tuple(categories), tuple(groups))
         self._check_rules(options.prepare, schema)
         return schema
 
@@ -127,6 +144,51 @@ class Columns:
         """The columns that these names and globs give, where some may give none."""
         found = ([pattern] if pattern in self._types else self._glob(pattern) for pattern in self._split(patterns))
         return [name for names in found for name in names]
+
+    def _parts(self, names: list[str]) -> tuple[Part, ...]:
+        if sparse := self._sparse_among(names):
+            if others := [name for name in names if name != sparse.column]:
+                raise DataError(
+                    f"Column {sparse.column!r} holds sparse rows, so it must be the only feature. Leave out "
+                    f"{listed(others)}."
+                )
+            return (sparse,)
+        lists = self._lists_among(names)
+        parts: list[Part] = list(map(ListColumn, lists))
+        if numbers := [name for name in names if name not in lists]:
+            parts.insert(0, NumberColumns(numbers))
+        return tuple(parts)
+
+    def _sparse_among(self, names: list[str]) -> SparseColumn | None:
+        """The first that holds maps or vectors."""
+        kinds = {kind for kind in {self._types[name] for name in names} if sparse_value_type(kind)}
+        for name in names if kinds else []:
+            if self._types[name] in kinds:
+                return SparseColumn(name, is_vector(self._types[name]))
+        return None
+
+    def _long_table(self, pivot: Pivot, options: ModelOptions, keys: list[str], partition: Partition) -> FeatureSchema:
+        read = [pivot.columns, *filter(None, [pivot.values])]
+        for name in read:
+            self._require(name, "pivot")
+        if not keys:
+            raise OptionError(f"Option 'pivot' needs 'keys': the columns that identify a row. {self._columns_are()}")
+        if both := [name for name in read if name in (*keys, *partition, options.weight)]:
+            raise OptionError(
+                f"Option 'pivot' names {listed(both)}, and so does 'keys', 'partition' or 'weight'. A column has one "
+                "role."
+            )
+        self._check_scalar([*keys, *read], "pivot")
+        self._lists_among(read[1:])
+        for name, rule in options.prepare.items():
+            if rule.source or (not fnmatchcase(pivot.feature_column, name) and name != pivot.feature_column):
+                raise OptionError(
+                    f"Option 'prepare' has one rule for all features of a pivot, under {pivot.feature_column!r}, and "
+                    "takes no 'from'."
+                )
+        schema = FeatureSchema((SparseColumn(pivot.feature_column, keys=keys),))
+        self._check_rules(options.prepare, schema)
+        return schema
 
     def _chosen(self, option: str, options: ModelOptions, reserved: Collection[str]) -> list[str]:
         """The columns that an option names, less those that are excluded, `reserved` or the weight."""
@@ -174,7 +236,13 @@ class Columns:
                 f"{self._likely_renames(absent, stored)} Restore them, name their new columns with 'from' in "
                 "'prepare', or refit with mode='fit_transform'."
             )
-        if changed := set(self._lists_among(stored.columns)) ^ {part.column for part in stored.lists}:
+        if stored.sparse:
+            if self._sparse_among(stored.columns) != stored.sparse:
+                held = "vectors" if stored.sparse.is_vector else "maps"
+                raise DataError(
+                    f"Column {stored.sparse.column!r} held {held} at the fit, and does not in {self._where}."
+                )
+        elif changed := set(self._lists_among(stored.columns)) ^ {part.column for part in stored.lists}:
             raise DataError(f"Column {min(changed)!r} is a list in only one of the model and {self._where}.")
         self._check_scalar(stored.categories)
         if stored.groups:

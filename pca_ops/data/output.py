@@ -149,8 +149,7 @@ class Scorer:
         return self._rows(block, keys, self._value_columns(model.scores(block), model.restore))
 
     def _rows(self, block: Block, keys: pa.RecordBatch, values: list[pa.Array]) -> tuple[pa.RecordBatch, Findings]:
-        encode = self.version.projection.encode
-        unseen = encode.count_unseen(block) if encode else None
+        unseen = self.version.projection.count_unseen(block)
         columns = [
             *(cast_exactly(keys.column(field.name), field) for field in self.layout.keys),
             *(self._partition_column(name, keys, len(block.values)) for name in self.layout.partition),

@@ -12,6 +12,7 @@ import pyarrow as pa
 from pca_ops.errors import DataError, listed
 from pca_ops.linalg.rows import Array
 from pca_ops.model.features import FeatureSchema
+from pca_ops.spec.model_options import Pivot
 from pca_ops.spec.partition import Partition
 
 MAX_FEATURES = 100_000
@@ -31,6 +32,7 @@ class Selection:
     partition: Partition = field(default_factory=Partition)  # only the columns that the source has
     missing_by_column: dict[str, str] = field(default_factory=dict)  # where a column's rule overrides `missing`
     model_names: dict[str, str] = field(default_factory=dict)  # of the columns that the model knows by another
+    pivot: Pivot | None = None  # The source is then a long table, from which `long` is read.
 
     @cached_property
     def schema(self) -> FeatureSchema:
@@ -45,7 +47,29 @@ class Selection:
 
     @property
     def feature_columns(self) -> list[str]:
-        return self.features.columns
+        """Those that a source gives as numbers or lists of them."""
+        return [] if self.features.sparse else self.features.columns
+
+    @property
+    def feature_sources(self) -> list[str]:
+        """All columns that the features come from."""
+        labels = [self.pivot.columns] if self.pivot else []
+        return list(dict.fromkeys([*labels, *self.features.all_columns]))
+
+    @cached_property
+    def long(self) -> Selection:
+        """What a pivot reads of its long table. The weight is read as the last key, since a row has only one."""
+        assert self.pivot
+        numbers = FeatureSchema.of_numbers([self.pivot.values]) if self.pivot.values else FeatureSchema(())
+        refuses_gaps = self.gap_rules[0] == "error"  # Any other rule applies to the rows that the pivot makes.
+        return Selection(
+            replace(numbers, categories=(self.pivot.columns,)),
+            self.float32,
+            missing="error" if refuses_gaps else "mean",
+            keys=list(dict.fromkeys([*self.keys, *filter(None, [self.weight])])),
+            partition=self.partition,
+            pivot=self.pivot,
+        )
 
     @property
     def list_columns(self) -> list[str]:
@@ -72,8 +96,9 @@ class Selection:
 
     @cached_property
     def carried(self) -> list[str]:
-        """The keys and the categories: the columns that a source gives in their own types."""
-        return list(dict.fromkeys([*self.keys, *self.features.categories]))
+        """The keys, the categories and a sparse column: those that a source gives in their own types."""
+        sparse = self.features.columns if self.features.sparse else []
+        return list(dict.fromkeys([*self.keys, *self.features.categories, *sparse]))
 
     @cached_property
     def columns(self) -> list[str]:
@@ -96,7 +121,7 @@ def not_numeric(holdings: dict[str, str], where: str) -> DataError:
     )
 
 
-def check_width(width: int) -> None:
+def check_width(width: int, limit: int = MAX_FEATURES) -> None:
     """Refuse more features than the limit."""
-    if width > MAX_FEATURES:
-        raise DataError(f"There are {width:,} features, and the limit is {MAX_FEATURES:,}. Select fewer.")
+    if width > limit:
+        raise DataError(f"There are {width:,} features, and the limit is {limit:,}. Select fewer.")

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from pca_ops.errors import StorageError
 from pca_ops.linalg.rows import Array
+from pca_ops.linalg.sparse import SparseRows
 
 _MAPPING = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)  # Linux can map all pages in one call.
 
@@ -80,6 +81,12 @@ class Spool:
         dtype, shape, region = values.dtype, values.shape, self._region(values.nbytes)
         region.write(pa.py_buffer(values.ravel(order)))
         return lambda: np.frombuffer(region.read(), dtype).reshape(shape, order=order)
+
+    def keep_sparse(self, rows: SparseRows) -> Callable[[], SparseRows]:
+        """Set sparse rows aside."""
+        values, columns, starts = map(self.keep_array, (rows.values, rows.columns, rows.starts))
+        width, labels = rows.width, rows.labels
+        return lambda: SparseRows.of(values(), columns(), starts(), width, labels)
 
     def keep_batch(self, batch: pa.RecordBatch) -> Callable[[], pa.RecordBatch]:
         """Set a batch aside."""

@@ -35,5 +35,10 @@ class LocalEngine:
             self._filtered = with_filters(self._source, filters)
 
     def rows(self, selection: Selection, many_passes: bool) -> LocalRows:
-        rows = LocalRows(self._filtered, selection, self._budget, self._control, many_passes)
+        source = self._filtered
+        if selection.pivot:
+            from pca_ops.engines.pivot.source import PivotSource
+
+            source = self._exits.enter_context(closing(PivotSource(source, selection, self._budget, self._control)))
+        rows = LocalRows(source, selection, self._budget, self._control, many_passes)
         return self._exits.enter_context(closing(rows))

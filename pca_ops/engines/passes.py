@@ -28,6 +28,7 @@ from pca_ops.engines.base import Staged, Tally
 from pca_ops.engines.threads import in_order, merge_all
 from pca_ops.errors import PCAError
 from pca_ops.linalg.categories import Categories
+from pca_ops.linalg.labels import Labels
 from pca_ops.linalg.rows import Array, Block, Derived, Rows, T, merge_optional
 from pca_ops.linalg.sample import Sample
 from pca_ops.model.features import FeatureSchema, ListColumn
@@ -75,6 +76,7 @@ class LocalRows:
         self._source, self._budget, self._control, self._start = source, budget, control, start
         self._keys = source.key_schema(selection)
         self._key_types: list[pa.Schema] = []
+        self._labels = None if selection.pivot else Labels()  # A pivot has its own.
         self._passes = 0
         self._sample: Sample | None = None
         self._kept: list[Kept] | None = None
@@ -189,6 +191,8 @@ class LocalRows:
             raise
 
     def _is_worth_rereading(self) -> bool:
+        if self.selection.features.sparse:  # A pivot has set its rows aside already, and maps take long to encode.
+            return self.selection.pivot is not None
         fits_in_memory = (self._source.row_count or 0) * self.selection.row_bytes <= self._budget.memory // 4
         return not fits_in_memory and self._source.cheap_to_reread(self.selection, self._budget)
 
@@ -237,7 +241,7 @@ class LocalRows:
             results = 0 if work.merge else piece.rows * (work.result_bytes + piece.key_bytes)
             if results > limit or work.workers < self._budget.threads:
                 return as_chunks([piece])
-        elif piece.values is None and piece.rows * row_bytes > 2 * limit:
+        elif not (piece.values or piece.sparse) and piece.rows * row_bytes > 2 * limit:
             # A NULL list takes no room in a batch, and a whole row in a block.
             batch, step = piece.load(), max(1, limit // row_bytes)
             return (Chunk.of(batch.slice(first, step)) for first in range(0, piece.rows, step))
@@ -252,8 +256,8 @@ class LocalRows:
         return done
 
     def _read_chunk(self, chunk: Chunk, start: int, work: _Work[T], done: _Done[T]) -> None:
-        values = chunk.values() if chunk.values else None
-        encoded = encode(chunk.load(), self.selection, start, str(self._source), values)
+        apart = chunk.values or chunk.sparse
+        encoded = encode(chunk.load(), self.selection, start, str(self._source), apart and apart(), self._labels)
         block, keys = encoded.block, encoded.keys
         if self._keys is None and keys.schema not in self._key_types:
             self._key_types.append(keys.schema)
@@ -286,12 +290,14 @@ def _keep(spool: Spool, block: Block, keys: pa.RecordBatch, spooled: Callable[[]
         positions = spool.keep_array(block.positions)
     values = spooled or spool.keep_array(block.values)
     weights = None if block.weights is None else spool.keep_array(block.weights)
+    sparse = spool.keep_sparse(block.sparse) if block.sparse else None
     kept_keys = spool.keep_batch(keys)
     categories = {column: _keep_categories(spool, found) for column, found in block.categories.items()}
 
     def fetch() -> tuple[Block, pa.RecordBatch]:
         found = {column: fetch_column() for column, fetch_column in categories.items()}
-        return Block(values(), positions(), weights() if weights else None, has_gaps, found), kept_keys()
+        block = Block(values(), positions(), weights and weights(), has_gaps, found, sparse=sparse and sparse())
+        return block, kept_keys()
 
     return fetch
 

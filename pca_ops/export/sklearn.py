@@ -18,6 +18,7 @@ from pca_ops.model.kernel import KernelMap
 from pca_ops.model.prepare import Prepare
 from pca_ops.model.projection import Projection
 from pca_ops.model.steps import Fill, Project, Scale, Step
+from pca_ops.model.vocabulary import Vocabulary
 
 _KERNEL_SETTINGS = {"rbf": ["gamma"], "poly": ["gamma", "degree", "coef0"], "cosine": []}
 
@@ -36,6 +37,8 @@ def to_estimator(model: Projection) -> Any:
 
 def _estimators(step: Step, model: Projection) -> list[Any]:
     match step:
+        case Vocabulary():
+            return []  # The estimator takes a column for each feature.
         case Prepare():
             return [preparer(step, len(model.features))]
         case Fill():

@@ -12,6 +12,7 @@ from pca_ops.errors import DataError
 from pca_ops.fitting.fitter import Fitter
 from pca_ops.fitting.monitor import cached_slices
 from pca_ops.fitting.routes import forms_to_try
+from pca_ops.fitting.sparse_monitor import SparseResiduals
 from pca_ops.fitting.tails import Tails
 from pca_ops.linalg.mixed import summarize_block
 from pca_ops.linalg.rows import Array, Block, Derived, Rows, count_by_reading, fold_some, merge_optional
@@ -160,8 +161,12 @@ def _judge_rows(model: Projection, least_variance: float, block: Block) -> _Held
         t2, residuals = _t2_and_residuals(model, least_variance, scale.apply(part).values)
         return t2, np.einsum("ij,ij->i", residuals, residuals)
 
-    t2, spe = map(np.concatenate, zip(*map(measure, cached_slices(block, len(model.features))), strict=True))
-    weights = np.ones(len(spe)) if block.weights is None else block.weights
+    if block.sparse:
+        scores, spe = SparseResiduals(model).measure(block.sparse)
+        t2 = _t2(model, least_variance, scores)
+    else:
+        t2, spe = map(np.concatenate, zip(*map(measure, cached_slices(block, len(model.features))), strict=True))
+    weights = block.row_weights
     sums = np.array([weights.sum(), weights @ spe, weights @ spe**2])
     return _HeldOut(sums, Distribution.of(t2, weights), Distribution.of(spe, weights), len(spe))
 
@@ -188,4 +193,8 @@ def _t2_and_residuals(model: Projection, least_variance: float, standardised: Ar
     """Overwrites the rows with their residuals."""
     scores = standardised @ model.components.T
     standardised -= scores @ model.components
-    return np.square(scores) @ (1 / np.maximum(model.explained_variance, least_variance)), standardised
+    return _t2(model, least_variance, scores), standardised
+
+
+def _t2(model: Projection, least_variance: float, scores: Array) -> Array:
+    return np.asarray(np.square(scores) @ (1 / np.maximum(model.explained_variance, least_variance)))

@@ -54,7 +54,7 @@ def drift_figures(limits: Limits, outliers: Outliers, gaps: Gaps, max_fraction: 
     by_feature = largest(limits.names, outliers.by_feature, _MOST_NAMED)
     gappy = _gaps_beyond_training(model, gaps, max_fraction)
     unseen_shares = outliers.unseen / outliers.rows
-    unseen = largest(model.schema.categories, np.where(unseen_shares > max_fraction, unseen_shares, 0), _MOST_NAMED)
+    unseen = largest(model.level_columns, np.where(unseen_shares > max_fraction, unseen_shares, 0), _MOST_NAMED)
     return {
         "fraction": flagged / outliers.rows,
         "drifted": flagged / outliers.rows > max_fraction or bool(gappy or unseen),

@@ -14,6 +14,7 @@ from pca_ops.fitting import routes
 from pca_ops.fitting.kernel import fit_kernel, kernel_memory
 from pca_ops.fitting.preparation import count_levels, prepare_step
 from pca_ops.fitting.routes import Decomposition, Problem, Wanted
+from pca_ops.fitting.vocabulary import learn_vocabulary
 from pca_ops.linalg.rounding import ROUNDOFF, ROUNDOFF_32
 from pca_ops.linalg.rows import Array, Dense, Derived, Rows, count_by_reading, fold_some, require_memory
 from pca_ops.linalg.sample import Sample
@@ -25,6 +26,7 @@ from pca_ops.model.kernel import KernelMap
 from pca_ops.model.prepare import Prepare
 from pca_ops.model.projection import Projection, Training
 from pca_ops.model.steps import Fill, Project, Scale, Step
+from pca_ops.model.vocabulary import Vocabulary
 from pca_ops.spec.job import FitOptions
 from pca_ops.spec.model_options import Kernel, ModelOptions
 
@@ -48,6 +50,8 @@ class Fitter:
     float32: bool  # whether every number is
     previous: Projection | None = None
     encode: Encode | None = None  # With categories, `learn_levels` sets it.
+    vocabulary: Vocabulary | None = None  # And this, with a sparse column.
+    is_sparse: bool = False  # whether the rows come as a sparse matrix
 
     @property
     def wanted(self) -> Wanted:
@@ -55,16 +59,19 @@ class Fitter:
 
     @cached_property
     def problem(self) -> Problem:
-        names = self.schema.names
+        names = self._numbers
         if self.encode:
             names = names + self.encode.names
             if twice := [name for name, count in Counter(names).items() if count > 1]:
                 raise DataError(f"Two features would be called {listed(twice)}. Rename one of their columns.")
         fills_with_mean = self.options.fills_with_mean and self.schema.width > 0
-        return Problem(self.options, names, self.float32, len(self.schema.categories), fills_with_mean)
+        is_sparse = self.is_sparse or self.schema.sparse is not None
+        return Problem(self.options, names, self.float32, len(self.schema.categories), fills_with_mean, is_sparse)
 
     def learn_levels(self, rows: Rows, pools: bool = True) -> Self:
-        """This fitter, knowing the rows' levels, which takes a pass if there are categories."""
+        """This fitter, knowing the rows' levels, which takes a pass if there are categories or labels."""
+        if sparse := self.schema.sparse:
+            return replace(self, vocabulary=learn_vocabulary(self._that_count(rows), sparse, self.options.pivot))
         if not self.schema.categories:
             return self
         counts = count_levels(self._that_count(rows), self.schema.categories)
@@ -73,7 +80,7 @@ class Fitter:
     def prepared(self, rows: Rows) -> Rows:
         """The rows that count, prepared and encoded. Gaps that take the mean are still open."""
         rows = self._that_count(rows)
-        for step in filter(None, [self._prepare, self.encode]):
+        for step in filter(None, [self.vocabulary, self._prepare, self.encode]):
             rows = Derived(rows, step.apply)
         return rows
 
@@ -97,7 +104,12 @@ class Fitter:
 
     @cached_property
     def _prepare(self) -> Prepare | None:
-        return prepare_step(self.options.prepare, self.schema)
+        return prepare_step(self.options.prepare, self.schema, self.problem.width if self.problem.is_sparse else None)
+
+    @property
+    def _numbers(self) -> list[str]:
+        """The features that are not indicators."""
+        return self.vocabulary.names if self.vocabulary else self.schema.names
 
     def _that_count(self, rows: Rows) -> Rows:
         if not self.options.weight:
@@ -150,7 +162,7 @@ class Fitter:
         if not self.options.scale:
             return Scale(self._centre(moments), np.ones(self.problem.width))
         # An indicator is divided by the root of its level's share, as in the factor analysis of mixed data.
-        is_indicator = np.arange(self.problem.width) >= self.schema.width
+        is_indicator = np.arange(self.problem.width) >= len(self._numbers)
         squares = np.where(is_indicator, moments.weight * moments.mean, self._squares(moments))
         divisors = np.where(self._constant(moments), 1.0, np.sqrt(squares / (moments.weight - self.options.ddof)))
         if self.options.scale == "keep" and self.previous:
@@ -174,8 +186,8 @@ class Fitter:
         axes = spectrum.axes * signs(spectrum.axes, self.problem.tolerance)[:, None]
         origin = np.zeros(len(scale.mean)) if self.options.center_output else -scale.mean / scale.scale
         project = Project(axes, spectrum.squares / divisor, self.options.whiten, origin)
-        fill = Fill(moments.mean[: self.schema.width])
-        steps: list[Step | None] = [self._prepare, fill, self.encode, kernel, scale, project]
+        fill = Fill(moments.mean[: len(self._numbers)])
+        steps: list[Step | None] = [self.vocabulary, self._prepare, fill, self.encode, kernel, scale, project]
         training = Training(
             solver=spectrum.solver,
             float32=self.float32,

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from pca_ops.fitting.sparse_monitor import SparseResiduals
 from pca_ops.linalg.rows import Array, Block
 from pca_ops.model.calibration import Calibration, Distribution
 from pca_ops.model.features import FeatureSchema, positions
@@ -87,14 +88,16 @@ class Limits:
     @cached_property
     def names(self) -> list[str]:
         """What a row can be blamed on: a feature of numbers, or a whole column of categories."""
-        return [*self.model.schema.names, *self.model.schema.categories]
+        return [*self.model.numbers, *self.model.schema.categories]
 
     def judge(self, block: Block) -> RowStatistics:
         """Each row's statistics, and whether either is over its limit."""
-        encode = self.model.encode
         if self.positions is not None:
             block = replace(block, values=block.values[:, self.positions])
-        parts = [self._measure(part) for part in cached_slices(block, len(self.model.features))]
+        if block.sparse:
+            parts = [self._measure_sparse(part) for part in cached_slices(block, self.model.n_components)]
+        else:
+            parts = [self._measure(part) for part in cached_slices(block, len(self.model.features))]
         t2, spe, score_squares, top_feature = map(np.concatenate, zip(*parts, strict=True))
         over_t2, over_spe = t2 > self.t2, spe > self.spe
         is_outlier = over_t2 | over_spe
@@ -105,9 +108,26 @@ class Limits:
             by_feature=np.bincount(top_feature[is_outlier], minlength=len(self.names)),
             squares=float(score_squares.sum() + spe.sum()),
             residual_squares=float(spe.sum()),
-            unseen=encode.count_unseen(block) if encode else np.zeros(0, int),
+            unseen=self._unseen(block),
         )
         return RowStatistics(t2, spe, is_outlier, top_feature, outliers)
+
+    def _unseen(self, block: Block) -> Array:
+        if self.model.vocabulary:
+            return self.model.vocabulary.unseen_shares(block)
+        return self.model.encode.count_unseen(block) if self.model.encode else np.zeros(0, int)
+
+    @cached_property
+    def _residuals(self) -> SparseResiduals:
+        return SparseResiduals(self.model)
+
+    def _measure_sparse(self, block: Block) -> tuple[Array, Array, Array, Array]:
+        rows = self.model.prepared(block).sparse
+        assert rows
+        scores, spe = self._residuals.measure(rows)
+        weighted = scores @ self.precision
+        t2, score_squares = np.einsum("ij,ij->i", scores, weighted), np.einsum("ij,ij->i", scores, scores)
+        return t2, spe, score_squares, self._residuals.most_to_blame(rows, scores, weighted * (self.spe / self.t2))
 
     def _measure(self, block: Block) -> tuple[Array, Array, Array, Array]:
         """Each row's T², squared residual, squared scores, and the feature that is most to blame."""

@@ -20,9 +20,12 @@ from pca_ops.spec.prepare import Rule, rules_for
 MAX_DISTINCT = 100_000  # levels in one column, before any are pooled
 
 
-def prepare_step(rules: Mapping[str, Rule], schema: FeatureSchema) -> Prepare | None:
-    """None where no rule changes a value."""
+def prepare_step(rules: Mapping[str, Rule], schema: FeatureSchema, sparse_width: int | None = None) -> Prepare | None:
+    """None where no rule changes a value. `sparse_width` is the number of features, if the rows are sparse."""
     by_column = rules_for(rules, schema.columns)
+    if sparse_width and (rule := _rule_of_all(by_column, schema.columns)):
+        whole = _span(schema.columns[0], 0, sparse_width, rule) | {"columns": schema.columns}
+        return Prepare([whole]) if rule.effects else None
     spans: list[Span] = []
     start = 0
     for part in schema.parts if by_column else ():
@@ -38,6 +41,14 @@ def prepare_step(rules: Mapping[str, Rule], schema: FeatureSchema) -> Prepare | 
                 spans.append(_span(column, start, start + width, rule))
             previous, start = rule, start + width
     return Prepare(spans) if spans else None
+
+
+def _rule_of_all(by_column: Mapping[str, Rule], columns: list[str]) -> Rule | None:
+    """The rule that does the same to all columns, if one does. A sparse row is then prepared as a whole."""
+    first, *others = [by_column.get(column) for column in columns]
+    if first and all(rule is first or (rule and rule.effects == first.effects) for rule in others):
+        return first
+    return None
 
 
 def _span(column: str, start: int, stop: int, rule: Rule) -> Span:

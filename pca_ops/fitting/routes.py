@@ -13,7 +13,7 @@ from pca_ops.errors import DataError, OptionError, listed
 from pca_ops.linalg import iteration
 from pca_ops.linalg.gaps import Split
 from pca_ops.linalg.krylov import block_size
-from pca_ops.linalg.mixed import summarize_block
+from pca_ops.linalg.mixed import moments_of, summarize_block
 from pca_ops.linalg.rank import count_above_noise
 from pca_ops.linalg.rounding import ROUNDOFF, Rounding
 from pca_ops.linalg.rows import Block, Dense, Derived, Rows, count_by_reading, fold_some, require_memory
@@ -43,10 +43,16 @@ class Problem:
     float32: bool
     category_columns: int  # Each one's indicators add up to 1, which takes one from the rank.
     fills_with_mean: bool  # whether blocks may have gaps
+    is_sparse: bool = False
 
     @property
     def width(self) -> int:
         return len(self.names)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether every feature is a column of a block's `values`."""
+        return not self.category_columns and not self.is_sparse
 
     @property
     def tolerance(self) -> float:
@@ -131,7 +137,7 @@ def forms_to_try(rows: Rows, problem: Problem, wanted: Wanted) -> list[Form]:
     if width > 256 and 3 * count_by_reading(rows) < width:
         return ["factor"]
     # On few features, decoding outweighs the products, and a failed check would cost more than float32 saves.
-    if problem.float32 and width > 128 and not problem.category_columns and wanted != "auto":
+    if problem.float32 and width > 128 and problem.is_dense and wanted != "auto":
         return ["scatter32", "scatter", "factor"]
     return ["scatter", "factor"]
 
@@ -181,7 +187,7 @@ def _filled_with_moments(rows: Rows, problem: Problem) -> tuple[Rows, Moments]:
     """The rows with their gaps filled, and their moments. A gap at the mean adds weight, and nothing else."""
 
     def weighed(block: Block) -> tuple[Moments, float]:
-        return Moments.of(block), float(len(block.values) if block.weights is None else block.weights.sum())
+        return moments_of(block), float(block.row_weights.sum())
 
     present, weight = fold_some(Dense(rows), weighed, lambda one, other: (one[0].merge(other[0]), one[1] + other[1]))
     if problem.fills_with_mean:
@@ -234,7 +240,7 @@ def _iterate(rows: Rows, problem: Problem, scaling: Scaling, wanted: Wanted) -> 
     rows, moments = _filled_with_moments(rows, problem)
     scale, count = scaling(moments), _count(problem, wanted, moments.rows)
     rounding = 0.3 * _WIDE_TOLERANCE if problem.float32 or problem.width > EXACT_UP_TO else 0
-    goal = iteration.Goal(count, _WIDE_TOLERANCE - rounding, rounding, memory, operations=np.inf)
+    goal = iteration.Goal(count, _WIDE_TOLERANCE - rounding, rounding, memory, np.inf, problem.is_sparse)
     if problem.category_columns:
         rows = Dense(rows)
     if spectrum := iteration.solve_iteratively(rows, moments, scale.mean, scale.scale, goal):
@@ -245,7 +251,7 @@ def _iterate(rows: Rows, problem: Problem, scaling: Scaling, wanted: Wanted) -> 
 def _iterate_if_cheaper(rows: Rows, problem: Problem, scaling: Scaling, count: int) -> Decomposition | None:
     """An iteration in the scatter's place. None unless it is as accurate, and costs less."""
     width, options, tolerance = problem.width, problem.options, problem.tolerance
-    if options.solver != "auto" or width > EXACT_UP_TO or problem.category_columns or not problem.is_local:
+    if options.solver != "auto" or width > EXACT_UP_TO or not problem.is_dense or not problem.is_local:
         return None
     operations = _SCATTER_OPERATIONS * width
     if _USUAL_PASSES * iteration.pass_operations(count, width) > operations:

@@ -12,6 +12,7 @@ from pca_ops.linalg.krylov import Search, block_size, error_bounds, first_count
 from pca_ops.linalg.rounding import ROUNDOFF, ROUNDOFF_32
 from pca_ops.linalg.rows import Array, Block, Derived, Rows, add_into, kept_after, require_memory
 from pca_ops.linalg.solvers import NEXT_COMPONENTS, Spectrum
+from pca_ops.linalg.sparse import Panels
 from pca_ops.linalg.summary import Moments, add_outer
 
 _FLOAT32_RANGE = 1e-4  # Float32 products resolve no variance below this share of the largest.
@@ -29,6 +30,7 @@ class Goal:
     rounding: float  # and that which float32 products may add; 0 rules them out
     memory: int
     operations: float  # what another route would spend on each value of the rows
+    is_sparse: bool = False  # whether the rows are
 
 
 def needed_memory(width: int, count: int) -> int:
@@ -57,17 +59,22 @@ def solve_iteratively(rows: Rows, moments: Moments, mean: Array, scale: Array, g
         return np.asarray(error_bounds(values, residuals) / (goal.unsettled * values + 100 * ROUNDOFF * values[0]))
 
     origin, mean_left = (mean, None) if centre_first else (None, mean)
-    doubles = Derived(rows, _as_operands("f8", origin))
+    doubles = rows if goal.is_sparse else Derived(rows, _as_operands("f8", origin))
+    keeps = single and not goal.is_sparse
     search = Search(width, goal.wanted, goal.memory, excess)
     worst: list[float] = []  # after each pass
-    with kept_after(rows, _as_operands("f4", origin), 4 * width) if single else nullcontext(doubles) as operands:
+    with kept_after(rows, _as_operands("f4", origin), 4 * width) if keeps else nullcontext(doubles) as operands:
         while not search.settled:
             if _is_hopeless(worst, goal.operations / pass_operations(search.count, width)):
                 return None
             work = f"Finding {search.count:,} components"
             require_memory(needed_memory(width, search.count), goal.memory, work, "ask for fewer")
             directions = search.next_directions()
-            product = _scatter_product((directions / scale).astype("f4" if single else "f8"), mean_left)
+            scaled = (directions / scale).astype("f4" if single else "f8")
+            if goal.is_sparse:
+                product = _sparse_product(Panels.of(scaled, mean, is_far=uncentred > 5 * diagonal))
+            else:
+                product = _scatter_product(scaled, mean_left)
             search.advance(np.asarray(operands.fold(product, add_into, directions.nbytes)) * rescaling)
             worst.append(search.worst)
             if not single or (len(worst) == 1 and not search.settled):  # Random directions tell little.
@@ -112,6 +119,14 @@ def _as_operands(dtype: str, origin: Array | None) -> Callable[[Block], Block]:
         return block
 
     return step
+
+
+def _sparse_product(panels: Panels) -> Callable[[Block], Array]:
+    def product(block: Block) -> Array:
+        assert block.sparse
+        return panels.times_scatter(block.sparse, block.weights)
+
+    return product
 
 
 def _scatter_product(directions: Array, mean: Array | None) -> Callable[[Block], Array]:

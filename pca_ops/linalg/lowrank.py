@@ -26,3 +26,11 @@ def truncated_svd(matrix: Array, wanted: int | float) -> tuple[Array, Array, Arr
     left, right = (left, right) if is_tall else (right.T, left.T)
     flips = signs(right, _TOLERANCE)
     return left * flips, values * size, right * flips[:, None]
+
+
+def with_both_sides(scores: Array, axes: Array) -> tuple[Array, Array, Array]:
+    """The same, from a matrix's leading axes and its rows' scores along them."""
+    left, values, turn = thin_svd(scores)
+    right = turn @ axes
+    flips = signs(right, _TOLERANCE)
+    return left * flips, values, right * flips[:, None]

@@ -1,4 +1,4 @@
-"""The summary of a block that may have indicators, made from counts and sparse products."""
+"""The summary of a block that may have indicators or sparse features, made from counts and sparse products."""
 
 from __future__ import annotations
 
@@ -10,11 +10,18 @@ import numpy as np
 
 from pca_ops.linalg.categories import Indicators
 from pca_ops.linalg.rows import Array, Block
-from pca_ops.linalg.summary import Form, Summary
+from pca_ops.linalg.sparse import SparseRows
+from pca_ops.linalg.summary import Form, Moments, Summary, add_outer
+
+_DENSE_FROM = 0.1  # From this share of stored values on, a dense product is the faster.
+_DENSE_VALUES = 1_000_000
+_SAFE_VALUES = (1e-130, 1e130)
 
 
 def summarize_block(block: Block, form: Form) -> Summary:
     """As `Summary.of`, with the indicators after the numbers."""
+    if block.sparse:
+        return _summarize_sparse(block, block.sparse, form)
     indicators = block.indicators
     if indicators is None:
         return Summary.of(block, form)
@@ -32,6 +39,33 @@ def summarize_block(block: Block, form: Form) -> Summary:
         offset=np.concatenate([numbers.offset, np.zeros(len(shares))]),
         matrix=np.block([[numbers.matrix, across.T], [across, among]]),
     )
+
+
+def moments_of(block: Block) -> Moments:
+    """As `Moments.of`, also for sparse features."""
+    if not block.sparse:
+        return Moments.of(block)
+    weights, weight = block.row_weights, block.row_weights.sum()
+    origin, rows = block.sparse.near_the_mean(weights)
+    offset = rows.column_sums(rows.values, weights) / weight
+    squares = rows.column_sums(rows.values**2, weights) - weight * offset**2
+    return Moments(len(weights), np.full(rows.width, weight), origin + offset, squares.clip(0))
+
+
+def _summarize_sparse(block: Block, rows: SparseRows, form: Form) -> Summary:
+    weights, weight, sizes = block.row_weights, float(block.row_weights.sum()), np.abs(rows.values, dtype=float)
+    is_extreme = ((sizes > 0) & (sizes < _SAFE_VALUES[0]) | (sizes > _SAFE_VALUES[1])).any()
+    if form == "factor" or is_extreme or len(sizes) > _DENSE_FROM * len(weights) * rows.width:
+        # No fewer rows than features at a time, or merging the summaries would cost more than making them.
+        step = max(_DENSE_VALUES // rows.width, rows.width)
+        parts = (block.part(slice(first, first + step)).dense() for first in range(0, len(weights), step))
+        return reduce(Summary.absorb, (Summary.of(part, form) for part in parts))
+    origin, rows = rows.near_the_mean(weights)
+    offset = rows.column_sums(rows.values, weights) / weight
+    weighted = rows.with_values(rows.values * np.repeat(np.sqrt(weights), rows.lengths)).matrix
+    scatter = (weighted.T.tocsr() @ weighted).toarray()
+    add_outer(scatter, -offset * weight**0.5, offset * weight**0.5)
+    return Summary(len(weights), weight, origin, offset, scatter, "scatter")
 
 
 def _among_indicators(indicators: Indicators, weights: Array | None) -> tuple[Array, Array, Array]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from pca_ops.errors import DataError, OptionError
 from pca_ops.linalg.categories import Categories, Indicators
+from pca_ops.linalg.sparse import SparseRows
 
 Array = NDArray[Any]
 T = TypeVar("T")
@@ -30,11 +31,17 @@ class Block:
     has_gaps: bool = False  # whether values may hold NaN, still to be filled
     categories: Mapping[str, Categories] = field(default_factory=dict)  # by column, until they are encoded
     indicators: Indicators | None = None  # the encoded categories, whose features follow those of `values`
+    sparse: SparseRows | None = None  # all the features, where `values` has no column
 
     @classmethod
     def of(cls, values: Array) -> Self:
         """Rows that are all there is, and have no gaps."""
         return cls(values, np.arange(len(values)))
+
+    @property
+    def row_weights(self) -> Array:
+        """The weights, or 1 for each row."""
+        return np.ones(len(self.values)) if self.weights is None else self.weights
 
     def part(self, rows: slice | Array) -> Self:
         """Some of its rows, by a slice, their numbers or a mask."""
@@ -49,13 +56,16 @@ class Block:
             weights=None if self.weights is None else self.weights[rows],
             categories={column: found.take(rows) for column, found in self.categories.items()},
             indicators=self.indicators.take(rows) if self.indicators else None,
+            sparse=self.sparse.take(rows) if self.sparse else None,
         )
 
     def where(self, mask: Array) -> Self:
         return self if mask.all() else self.part(mask)
 
     def dense(self) -> Self:
-        """With any indicators as columns of `values`. Ask this only of a few rows."""
+        """With any indicators or sparse features as columns of `values`. Ask this only of a few rows."""
+        if self.sparse:
+            return replace(self, values=self.sparse.dense(), sparse=None)
         if not self.indicators:
             return self
         return replace(self, values=np.hstack([self.values, self.indicators.dense()]), indicators=None)

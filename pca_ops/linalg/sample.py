@@ -9,6 +9,7 @@ import numpy as np
 
 from pca_ops.linalg.categories import Categories
 from pca_ops.linalg.rows import Array, Block
+from pca_ops.linalg.sparse import SparseRows
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Sample:
     hashes: Array
     values: Array
     levels: dict[str, Array] = field(default_factory=dict)  # each row's own, by column of categories
+    sparse: SparseRows | None = None
 
     @classmethod
     def by_position(cls, block: Block, size: int, so_far: Sample | None = None) -> Self:
@@ -26,12 +28,14 @@ class Sample:
         hashes = position_hashes(block)
         rows = so_far._admits(hashes) if so_far else np.arange(len(hashes))
         rows = rows[_smallest(hashes[rows], size)]
-        chosen = block.part(rows).dense()
+        chosen = block.part(rows)
+        if chosen.indicators:
+            chosen = chosen.dense()
         levels = {
             column: np.array([found.levels[code] for code in found.codes], object)
             for column, found in chosen.categories.items()
         }
-        return cls(size, hashes[rows], chosen.values, levels)
+        return cls(size, hashes[rows], chosen.values, levels, chosen.sparse)
 
     @classmethod
     def by_value(cls, block: Block, size: int) -> Self:
@@ -53,12 +57,15 @@ class Sample:
             return np.asarray(np.concatenate([mine, theirs[wanted]])[rows])
 
         levels = {column: joined(mine, other.levels[column]) for column, mine in self.levels.items()}
-        return Sample(self.size, hashes[rows], joined(self.values, other.values), levels)
+        sparse = None
+        if self.sparse and other.sparse:
+            sparse = SparseRows.stacked([self.sparse, other.sparse.take(wanted)]).take(rows)
+        return Sample(self.size, hashes[rows], joined(self.values, other.values), levels, sparse)
 
     def as_block(self) -> Block:
         """The rows, as they were read."""
         categories = {column: Categories(np.arange(len(own)), list(own)) for column, own in self.levels.items()}
-        return replace(Block.of(self.values), has_gaps=True, categories=categories)
+        return replace(Block.of(self.values), has_gaps=True, categories=categories, sparse=self.sparse)
 
     def _admits(self, hashes: Array) -> Array:
         if len(self.hashes) < self.size:

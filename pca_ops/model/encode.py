@@ -16,6 +16,11 @@ _UNSEEN = -1
 _BOOLEAN_SPELLINGS = ({"true": "1", "false": "0"}, {"1": "true", "0": "false"})
 
 
+def level_name(column: str, level: Level) -> str:
+    """The name of the feature that stands for one value of a column."""
+    return f"{column} is null" if level is None else f"{column}={level}"
+
+
 @dataclass(frozen=True, eq=False)
 class Encode:
     """A column has an indicator for each of its `levels`, and then one for all its `pooled` levels, if it has any."""
@@ -41,7 +46,7 @@ class Encode:
         """Each indicator's name. Those of NULL and of the pooled levels have no = sign, so no level can take them."""
         names = []
         for column, kept, pooled in zip(self.columns, self.levels, self.pooled, strict=True):
-            names += [f"{column} is null" if level is None else f"{column}={level}" for level in kept]
+            names += [level_name(column, level) for level in kept]
             if pooled:
                 names.append(f"{column} (other)")
         return names

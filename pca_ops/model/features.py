@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -57,7 +57,35 @@ class ListColumn:
         return ListColumn(names.get(self.column, self.column), self.length)
 
 
-Part = NumberColumns | ListColumn
+@dataclass(frozen=True)
+class SparseColumn:
+    """A column of maps or of Spark ML's vectors, or the values of a long table. It is a schema's only part.
+
+    Which features it becomes is learnt at the fit, so here it has no names, and counts as one.
+    """
+
+    kind: ClassVar[str] = "sparse"
+    column: str
+    is_vector: bool = False
+    keys: list[str] = field(default_factory=list)  # that identified a row of the long table at the fit
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.column]
+
+    @property
+    def names(self) -> list[str]:
+        return []
+
+    @property
+    def widths(self) -> list[int]:
+        return [1]
+
+    def renamed(self, names: Mapping[str, str]) -> SparseColumn:
+        return replace(self, column=names.get(self.column, self.column))
+
+
+Part = NumberColumns | ListColumn | SparseColumn
 
 
 @dataclass(frozen=True)
@@ -83,7 +111,7 @@ class FeatureSchema:
 
     @cached_property
     def columns(self) -> list[str]:
-        """The columns that hold numbers or lists."""
+        """The columns that hold numbers, lists or sparse rows."""
         return [column for part in self.parts for column in part.columns]
 
     @property
@@ -102,6 +130,10 @@ class FeatureSchema:
     @property
     def lists(self) -> list[ListColumn]:
         return [part for part in self.parts if isinstance(part, ListColumn)]
+
+    @cached_property
+    def sparse(self) -> SparseColumn | None:
+        return next((part for part in self.parts if isinstance(part, SparseColumn)), None)
 
     @property
     def is_sized(self) -> bool:
@@ -130,6 +162,8 @@ class FeatureSchema:
         for part in set(other.lists) - set(self.lists):
             held -= set(part.names)
         absent = [name for name in other.names if name not in held]
+        if other.sparse and not (self.sparse and self.sparse.column == other.sparse.column):
+            absent += other.columns
         if other.groups != self.groups:
             absent += other.groups
         return absent + [column for column in other.categories if column not in self.categories]
@@ -137,7 +171,7 @@ class FeatureSchema:
     @cached_property
     def digest(self) -> str:
         """Equal for the same features in any order."""
-        names = sorted([*self.names, *self.categories, *self.groups])
+        names = sorted([*(self.columns if self.sparse else self.names), *self.categories, *self.groups])
         return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:16]
 
 

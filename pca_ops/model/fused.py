@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pca_ops.linalg.rows import Array, Block
+from pca_ops.linalg.sparse import Panels
 from pca_ops.model.steps import Project, Scale
 
 _MOST_CANCELLATION = 100  # in variance, between a score and the terms that it sums, for float32 arithmetic
@@ -33,6 +34,8 @@ class FusedSteps:
     numbers: int  # how many features are not indicators
 
     def apply(self, block: Block) -> Block:
+        if block.sparse:
+            return replace(block, values=self._sparse_scores(block), sparse=None)
         terms = self._single if block.values.dtype == np.float32 else self._double
         centred = block.values if terms.origin is None else block.values - terms.origin
         scores = terms.matrix[:, : self.numbers] @ centred.T
@@ -40,6 +43,20 @@ class FusedSteps:
             scores += block.indicators.times(terms.matrix[:, self.numbers :].T).T
         scores += terms.shift[:, None]
         return replace(block, values=scores.T, indicators=None)
+
+    def _sparse_scores(self, block: Block) -> Array:
+        full_columns = int(np.count_nonzero(self._panels.origin))
+        parts = list(block.slices(full_columns)) if full_columns else [block]
+        scores = [self._panels.scores(part.sparse) for part in parts if part.sparse]
+        joined = scores[0] if len(scores) == 1 else np.concatenate(scores)
+        if self.project.origin.any():
+            joined -= self.project.matrix @ self.project.origin
+        return joined
+
+    @cached_property
+    def _panels(self) -> Panels:
+        mean = self.scale.mean
+        return Panels.of(self.project.matrix / self.scale.scale, mean, is_far=mean**2 > 16 * self.feature_variance)
 
     @cached_property
     def _double(self) -> _Terms:

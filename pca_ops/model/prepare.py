@@ -10,10 +10,11 @@ import numpy as np
 
 from pca_ops.errors import DataError
 from pca_ops.linalg.rows import Array, Block, gaps_in
+from pca_ops.linalg.sparse import SparseRows
 
 
 class Span(TypedDict):
-    """Neighbouring features that are prepared alike: some columns of numbers, or one list column."""
+    """Neighbouring features that are prepared alike: some columns of numbers, one list column or a sparse one."""
 
     columns: list[str]
     start: int
@@ -51,6 +52,8 @@ class Prepare:
     spans: list[Span]
 
     def apply(self, block: Block) -> Block:
+        if block.sparse:
+            return replace(block, sparse=self._apply_to_stored(block.sparse, block.positions))
         values, has_gaps = block.values.copy(order="K"), block.has_gaps
         if has_gaps:
             rows, features = gaps_in(values)
@@ -74,6 +77,30 @@ class Prepare:
                 part[:] = TRANSFORMS[span["transform"]].inverse(part)
         return values
 
+    def _apply_to_stored(self, rows: SparseRows, positions: Array) -> SparseRows:
+        """Each rule keeps 0 as 0, and the gaps were filled as they were read. A row of zeros keeps its length of 0."""
+        values = rows.values.copy()
+        for span in self.spans:
+            places: slice | Array = slice(None)
+            if span["stop"] - span["start"] < rows.width:
+                places = np.flatnonzero((rows.columns >= span["start"]) & (rows.columns < span["stop"]))
+            part = values[places]
+            if span["low"] is not None or span["high"] is not None:
+                np.clip(part, span["low"], span["high"], out=part)
+            if span["transform"] == UNIT:
+                squares = np.zeros(len(values))
+                squares[places] = np.square(part, dtype=float)
+                lengths = np.sqrt(rows.row_sums(squares))
+                part /= np.repeat(np.where(lengths > 0, lengths, 1), rows.lengths)[places]
+            elif span["transform"]:
+                if (outside := _outside(part, span)) is not None:
+                    place = np.arange(len(values))[places][outside.argmax()]
+                    row, feature = rows.row_numbers()[place], rows.columns[place] - span["start"]
+                    raise _out_of_domain(span, feature, values[place], positions[row])
+                TRANSFORMS[span["transform"]].forward(part, out=part)
+            values[places] = part
+        return rows.with_values(values)
+
     def _fills(self, width: int) -> Array:
         fills = np.full(width, np.nan)
         for span in self.spans:
@@ -83,15 +110,26 @@ class Prepare:
 
 
 def _transform(part: Array, span: Span, positions: Array) -> None:
-    transform = TRANSFORMS[str(span["transform"])]
-    if transform.is_outside and (outside := transform.is_outside(part)).any():
+    if (outside := _outside(part, span)) is not None:
         row, feature = np.argwhere(outside)[0]
-        column = span["columns"][min(feature, len(span["columns"]) - 1)]
-        raise DataError(
-            f"Column {column!r} holds {part[row, feature]:g} in row {positions[row] + 1:,}, and its transform "
-            f"{span['transform']!r} takes only values {transform.domain}. Give it a 'clip', or use 'asinh'."
-        )
-    transform.forward(part, out=part)
+        raise _out_of_domain(span, feature, part[row, feature], positions[row])
+    TRANSFORMS[str(span["transform"])].forward(part, out=part)
+
+
+def _outside(values: Array, span: Span) -> Array | None:
+    """Which values the span's transform does not take; None if it takes all."""
+    is_outside = TRANSFORMS[str(span["transform"])].is_outside
+    if is_outside and (outside := is_outside(values)).any():
+        return outside
+    return None
+
+
+def _out_of_domain(span: Span, feature: int, value: float, position: int) -> DataError:
+    column, name = span["columns"][min(feature, len(span["columns"]) - 1)], str(span["transform"])
+    return DataError(
+        f"Column {column!r} holds {value:g} in row {position + 1:,}, and its transform {name!r} takes only values "
+        f"{TRANSFORMS[name].domain}. Give it a 'clip', or use 'asinh'."
+    )
 
 
 def _to_unit_length(part: Array, span: Span, positions: Array) -> None:

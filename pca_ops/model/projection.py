@@ -15,6 +15,7 @@ from pca_ops.model.features import FeatureSchema
 from pca_ops.model.fused import FusedSteps
 from pca_ops.model.kernel import KernelMap
 from pca_ops.model.steps import Project, Scale, Step
+from pca_ops.model.vocabulary import Vocabulary
 from pca_ops.spec.model_options import ModelOptions
 
 S = TypeVar("S", bound=Step)
@@ -40,7 +41,7 @@ class Training:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Projection:
-    """The steps are Prepare, Fill, Encode, KernelMap, Scale and Project, less those that the options do not need."""
+    """The steps are Vocabulary, Prepare, Fill, Encode, KernelMap, Scale and Project, less those that are not needed."""
 
     schema: FeatureSchema
     options: ModelOptions
@@ -65,9 +66,28 @@ class Projection:
         return next((step for step in self.steps if isinstance(step, Encode)), None)
 
     @cached_property
+    def vocabulary(self) -> Vocabulary | None:
+        return next((step for step in self.steps if isinstance(step, Vocabulary)), None)
+
+    @cached_property
+    def numbers(self) -> list[str]:
+        """The features that are not indicators."""
+        return self.vocabulary.names if self.vocabulary else self.schema.names
+
+    @cached_property
     def features(self) -> list[str]:
         """The numbers' names, then the indicators'."""
-        return self.schema.names + self.encode.names if self.encode else self.schema.names
+        return self.numbers + self.encode.names if self.encode else self.numbers
+
+    @property
+    def level_columns(self) -> list[str]:
+        """The columns that can hold a value which the fit never saw: those of categories, or of labels."""
+        return [self.vocabulary.column] if self.vocabulary else list(self.schema.categories)
+
+    def count_unseen(self, block: Block) -> Array | None:
+        """How often each of those does, in rows as they were read."""
+        step = self.vocabulary or self.encode
+        return step.count_unseen(block) if step else None
 
     @property
     def components(self) -> Array:
@@ -116,6 +136,12 @@ class Projection:
         parts = [_through(self.steps, block.part(rows)) for rows in slices]
         return np.concatenate(parts).astype(dtype, order="F", copy=False)
 
+    def prepared(self, block: Block) -> Block:
+        """The rows as they are just before they are scaled."""
+        for step in self.steps[:-2]:
+            block = step.apply(block)
+        return block
+
     def standardised(self, block: Block) -> Array:
         """The rows as they are just before they are projected, in a new float64 matrix."""
         return _through(self.steps[:-1], block)
@@ -129,7 +155,7 @@ class Projection:
 
     @cached_property
     def _fast_steps(self) -> tuple[Step | FusedSteps, ...]:
-        fused = FusedSteps(self.step(Scale), self.step(Project), self.training.feature_variance, self.schema.width)
+        fused = FusedSteps(self.step(Scale), self.step(Project), self.training.feature_variance, len(self.numbers))
         return *self.steps[:-2], fused
 
 

@@ -12,6 +12,7 @@ from pca_ops.linalg.rows import Array, Block
 from pca_ops.model.encode import Encode
 from pca_ops.model.kernel import KernelMap
 from pca_ops.model.prepare import Prepare
+from pca_ops.model.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Scale:
         standardised = np.subtract(block.dense().values, self.mean, order="C")
         if not self.only_shifts:
             standardised /= self.scale
-        return replace(block, values=standardised, indicators=None)
+        return replace(block, values=standardised, indicators=None, sparse=None)
 
     def invert(self, values: Array) -> Array:
         """May overwrite its input."""
@@ -91,4 +92,4 @@ class Project:
         return np.sqrt(self.explained_variance) if self.whiten else np.ones(len(self.components))
 
 
-Step = Prepare | Fill | Encode | KernelMap | Scale | Project
+Step = Vocabulary | Prepare | Fill | Encode | KernelMap | Scale | Project

@@ -14,7 +14,7 @@ from pca_ops.spec.prepare import Rule, is_glob, rules_for
 
 _WAY_OUT = "To refit with it, run once with mode='fit_transform'; to use the stored model, remove the option."
 _PATTERNS = {"features", "exclude", "categorical"}
-_CHECKED_APART = {*_PATTERNS, "prepare", "missing", "group_by"}
+_CHECKED_APART = {*_PATTERNS, "prepare", "missing", "group_by", "pivot"}
 
 
 def check_options(job: Job, version: Version, others: Iterable[Version]) -> None:
@@ -76,7 +76,22 @@ def _disagreement(job: Job, version: Version) -> str | None:
                 f"Option {name}={value!r} disagrees with model version {version.number}, which was fitted with "
                 f"{name}={stored[name]!r}."
             )
-    return _group_disagreement(job, version) or _rule_disagreement(job, version)
+    return _pivot_disagreement(job, version) or _group_disagreement(job, version) or _rule_disagreement(job, version)
+
+
+def _pivot_disagreement(job: Job, version: Version) -> str | None:
+    """A job need not repeat `max_columns`."""
+    given, stored = job.pivot, version.projection.options.pivot
+    if not given or (
+        stored
+        and (given.columns, given.values) == (stored.columns, stored.values)
+        and given.max_columns in (None, stored.max_columns)
+    ):
+        return None
+    return (
+        f"Option pivot={given.model_dump(exclude_unset=True)!r} disagrees with model version {version.number}, which "
+        f"was fitted with pivot={version.options['pivot']!r}."
+    )
 
 
 def _group_disagreement(job: Job, version: Version) -> str | None:

@@ -61,7 +61,7 @@ class Outcome:
             columns[index] for index in np.flatnonzero(filled == schema.widths * (tally.read - tally.dropped))
         ]:
             log.warning("No row has a value in %s, so all were filled.", listed(empty))
-        return replace(self, source_columns=read.features.all_columns).with_figures(
+        return replace(self, source_columns=read.feature_sources).with_figures(
             rows_read=tally.read,
             rows_dropped=tally.dropped,
             values_filled=largest(columns, filled, _MOST_COLUMNS),
@@ -99,7 +99,7 @@ class Outcome:
         )
         if not self.version or published.unseen is None:
             return outcome
-        unseen = largest(self.version.projection.schema.categories, published.unseen, _MOST_COLUMNS)
+        unseen = largest(self.version.projection.level_columns, published.unseen, _MOST_COLUMNS)
         if unseen:
             log.warning("Some rows have levels that the model never saw, in %s.", listed(list(unseen)))
         return outcome.with_figures(unseen_levels=unseen)

@@ -65,6 +65,7 @@ def make_plan(job: Job, in_force: Version | None) -> Plan:
     stored = in_force.projection.options
     taken_over: dict[str, object] = {
         "weight": stored.weight if job.summarizes else None,
+        "pivot": stored.pivot,
         "prepare": rules_to_read_by(job.prepare, in_force.projection),
     }
     if "missing" not in job.model_fields_set:

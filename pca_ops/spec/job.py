@@ -45,6 +45,7 @@ class Output(Options):
 class FitOptions(ModelOptions):
     """What a fit takes: the model's options, and how to go about it."""
 
+    keys: Names = Field([], description="Columns carried to the output unchanged. With pivot, they identify a row.")
     monitor: Monitor | None = Field(None, description="Flag outliers and drift: alpha, max_fraction, on_drift.")
     memory: Memory = Field("512MB", validate_default=True, description="Working memory.")
     threads: int | None = Field(None, ge=1, description="Threads; by default, the CPUs that the process may use.")
@@ -67,6 +68,15 @@ class FitOptions(ModelOptions):
                 raise ValueError("option 'kernel' cannot be exact with 'group_by': each group needs its own landmarks")
         return self
 
+    @model_validator(mode="after")
+    def _pivot_allows_the_rest(self) -> Self:
+        if self.pivot:
+            if self.features or self.exclude:
+                raise ValueError("option 'pivot' takes the place of 'features' and 'exclude': remove one of the two")
+            if obstacle := self.obstacle_to_sparse():
+                raise ValueError(f"option 'pivot' gives sparse features, and {obstacle}")
+        return self
+
     def _refuse(self, reason: str, **settings: object) -> None:
         for name, value in settings.items():
             if getattr(self, name) == value:
@@ -82,7 +92,6 @@ class Job(FitOptions):
     mode: Literal["auto", "fit", "transform", "fit_transform", "summarize"] = Field(
         "auto", description="auto fits only if no model is stored, then transforms."
     )
-    keys: Names = Field([], description="Columns carried to the output unchanged.")
     on_empty: Literal["skip", "fail", "clear"] = Field("skip", description="What a source with no rows leads to.")
     partition: PartitionOption = Field(
         {}, validate_default=True, description="Column values that mark the rows which this run replaces."
@@ -100,6 +109,13 @@ class Job(FitOptions):
     def dated(self, when: date | None) -> Self:
         """The same job, with this as its `as_of`."""
         return self.model_copy(update={"as_of": when and moment(when)})
+
+    def obstacle_to_sparse(self) -> str | None:
+        if self.window or self.mode == "summarize":
+            return "stored summaries (option 'window') need dense features"
+        if self.emit == "reconstruction":
+            return "option emit='reconstruction' would make every row dense"
+        return super().obstacle_to_sparse()
 
     @property
     def transforms(self) -> bool:

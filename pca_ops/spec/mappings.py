@@ -52,6 +52,12 @@ class GroupByMapping(TypedDict, total=False):
     otherwise: Literal["pooled", "drop", "error"]
 
 
+class PivotMapping(TypedDict, total=False):
+    columns: str
+    values: str
+    max_columns: int
+
+
 class MonitorMapping(TypedDict, total=False):
     alpha: float
     max_fraction: float

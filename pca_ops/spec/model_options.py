@@ -11,6 +11,8 @@ from pca_ops.spec.base import Options
 from pca_ops.spec.prepare import Rule, Rules
 from pca_ops.spec.values import Components, Names, Scale
 
+MAX_SPARSE_FEATURES = 1_000_000
+
 
 class Kernel(Options):
     """A kernel, approximated on rows sampled as landmarks."""
@@ -44,6 +46,27 @@ class GroupBy(Options):
     )
 
 
+class Pivot(Options):
+    """A long table: the keys identify a row, and each value of one column is a feature."""
+
+    columns: str = Field(min_length=1, description="The column whose values are the features.")
+    values: str | None = Field(None, min_length=1, description="The column of numbers; without it, pairs are counted.")
+    max_columns: int | None = Field(
+        None, ge=1, le=MAX_SPARSE_FEATURES, description="Keep only so many features: those that the most rows have."
+    )
+
+    @model_validator(mode="after")
+    def _columns_differ(self) -> Self:
+        if self.columns == self.values:
+            raise ValueError(f"'columns' and 'values' both name {self.columns!r}")
+        return self
+
+    @property
+    def feature_column(self) -> str:
+        """The column that stands for all the features, as in `prepare`."""
+        return self.values or self.columns
+
+
 def _names_are_columns(value: Any) -> Any:
     return value if isinstance(value, Mapping | GroupBy) else {"columns": value}
 
@@ -59,6 +82,7 @@ class ModelOptions(Options):
     features: Names | None = Field(None, description="Names or globs of columns of numbers or lists.")
     exclude: Names = Field([], description="Names or globs taken out of features.")
     categorical: Names = Field([], description="Names or globs of columns to read as categories.")
+    pivot: Pivot | None = Field(None, description="Read a long table as sparse rows: columns, values, max_columns.")
     prepare: Rules = Field({}, description="A rule for each name or glob: missing, clip, transform, from, max_levels.")
     group_by: GroupByOption | None = Field(
         None, description="Fit a model for each group: columns, min_rows, otherwise."
@@ -79,6 +103,18 @@ class ModelOptions(Options):
         """Whether the gaps of any column take its mean."""
         return self.missing == "mean" or any(rule.missing == "mean" for rule in self.prepare.values())
 
+    def obstacle_to_sparse(self) -> str | None:
+        """The first option that sparse rows cannot have, with the reason; None if they can have all."""
+        for name in ("categorical", "group_by", "kernel"):
+            if getattr(self, name):
+                return f"option {name!r} needs dense features"
+        if self.missing == "mean":
+            return "option missing='mean' needs dense features. Set missing='drop', or {'missing': 0} in 'prepare'"
+        for name, rule in self.prepare.items():
+            if key := rule.key_that_moves_zero:
+                return f"option 'prepare' gives {name!r} the {key} {rule.given()[key]!r}, which does not keep 0 as 0"
+        return None
+
     def of_model(self) -> ModelOptions:
         """Only these options, of a job's."""
         return ModelOptions.model_construct(**{name: getattr(self, name) for name in ModelOptions.model_fields})
@@ -88,6 +124,7 @@ class ModelOptions(Options):
         values = {name: getattr(self, name) for name in ModelOptions.model_fields}
         values["kernel"] = dict(self.kernel) if self.kernel else None
         values["group_by"] = dict(self.group_by) if self.group_by else None
+        values["pivot"] = dict(self.pivot) if self.pivot else None
         values["prepare"] = {name: rule.given() for name, rule in self.prepare.items()}
         return values
 
@@ -99,5 +136,7 @@ class ModelOptions(Options):
             values["kernel"] = Kernel.model_construct(**values["kernel"])
         if values.get("group_by"):
             values["group_by"] = GroupBy.model_construct(**values["group_by"])
+        if values.get("pivot"):
+            values["pivot"] = Pivot.model_construct(**values["pivot"])
         values["prepare"] = {name: Rule.parse(rule) for name, rule in values.get("prepare", {}).items()}
         return ModelOptions.model_construct(**values)

@@ -61,6 +61,16 @@ class Rule(Options):
         effects = {"missing": self.fill, "clip": clip, "transform": self.transform}
         return {key: value for key, value in effects.items() if value is not None}
 
+    @property
+    def key_that_moves_zero(self) -> str | None:
+        """The key, if any, by which an absent value of a sparse row would not stay 0."""
+        low, high = self.clip or (None, None)
+        if self.missing == "mean" or self.fill:
+            return "missing"
+        if (low or 0) > 0 or (high or 0) < 0:
+            return "clip"
+        return "transform" if self.transform == "log" else None
+
     def given(self) -> dict[str, Any]:
         """As users write it, in plain JSON."""
         values = {"from" if name == "source" else name: getattr(self, name) for name in sorted(self.model_fields_set)}

@@ -8,8 +8,8 @@ import pytest
 import sklearn
 
 import pca_ops
-from benchmarks.contenders import loop, tuned
-from benchmarks.data import grouped_parquet
+from benchmarks.contenders import arpack, loop, tuned
+from benchmarks.data import grouped_parquet, long_parquet
 from benchmarks.drawn.shapes import draw
 from benchmarks.drawn.sources import write_source
 
@@ -54,3 +54,13 @@ def test_the_loop_over_groups_writes_the_rows_that_we_write(tmp_path):
     ours, peer = (pd.read_parquet(tmp_path / f"{side}.parquet") for side in ("ours", "peer"))
     np.testing.assert_allclose(ours[peer.columns].abs(), peer.abs(), atol=1e-8)
     np.testing.assert_allclose(result.explained_variance, variances)
+
+
+def test_the_peer_on_a_long_table_writes_the_rows_that_we_write(tmp_path):
+    job = {"source": long_parquet(tmp_path, 500, 80, shuffled=True), "model": str(tmp_path / "model"), "keys": ["id"]}
+    job |= {"pivot": {"columns": "item", "values": "count"}, "n_components": 3}
+    pca_ops.run(**job, target=tmp_path / "ours.parquet")
+    list(arpack({**job, "target": str(tmp_path / "peer.parquet")}))
+
+    ours, peer = (pd.read_parquet(tmp_path / f"{side}.parquet") for side in ("ours", "peer"))
+    np.testing.assert_allclose(ours[peer.columns].abs(), peer.sort_values("id").abs(), atol=1e-8)

@@ -17,7 +17,7 @@ import pca_ops
 from pca_ops.spec.base import Options
 from pca_ops.spec.engine import EngineOptions
 from pca_ops.spec.job import Job, Monitor, Output
-from pca_ops.spec.model_options import GroupBy, Kernel
+from pca_ops.spec.model_options import GroupBy, Kernel, Pivot
 from pca_ops.spec.prepare import Rule
 from tests.support.airflow import states, xcom
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of
@@ -54,7 +54,7 @@ def test_the_readmes_dags_run(load_dags, sqlite, monkeypatch):
     assert xcom(run, "train") == pytest.approx(scores["pc_1"][75:].mean())
 
 
-@pytest.mark.parametrize("page", ["python.md", "models.md", "real-tables.md", "groups.md"])
+@pytest.mark.parametrize("page", ["python.md", "models.md", "real-tables.md", "sparse.md", "groups.md"])
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=":")
@@ -96,7 +96,7 @@ def test_the_options_reference_has_every_option_with_its_default():
     documented = dict(re.findall(r"^\| `([\w.]+)` \| `?(.+?)`? \|", text, re.MULTILINE))
     expected = {}
     groups = {"kernel.": Kernel, "monitor.": Monitor, "engine.": EngineOptions, "output.": Output, "prepare.": Rule}
-    for prefix, group in {"": Job, "group_by.": GroupBy, **groups}.items():
+    for prefix, group in {"": Job, "group_by.": GroupBy, "pivot.": Pivot, **groups}.items():
         for name, field in group.model_fields.items():
             default = getattr(field.default, "type", None) if isinstance(field.default, Options) else field.default
             shown = "required" if field.is_required() else "none" if default in (None, [], {}) else json.dumps(default)

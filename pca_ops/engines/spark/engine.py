@@ -73,6 +73,8 @@ class SparkEngine:
             )
         budget = Budget(self._job.memory, self._job.threads or 1)  # Spark runs a task on each core.
         read = with_tested(selection, self._filters)
+        if selection.pivot:
+            raise OptionError("Option 'pivot' needs engine='local'.")
         source: Input
         if isinstance(self._source, TableSource):
             source = TableInput(self._source, read, in_order=bool(self._job.monitor) and many_passes)

@@ -1,0 +1,1 @@
+"""A long table as a source of sparse rows."""
