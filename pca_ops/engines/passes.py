@@ -169,6 +169,7 @@ class LocalRows:
             self.tally = tally
         if self._spools:
             self._kept = kept
+            pa.default_memory_pool().release_unused()  # No later pass decodes.
         self._passes += 1
 
     def _replay_pass(self, blocks: list[Kept], work: _Work[T]) -> Generator[T]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 from itertools import groupby, islice
@@ -89,8 +89,16 @@ class Pass:
             footer = footers[group.file]
             if file is None or group.file != name:
                 file, name = SharedFile(self.root / group.file, footer.parsed), group.file
-            rows = self.budget.block_rows(selection.width, selection.float_type.byte_width, own.row_bytes)
+            budget = self._left_for_blocks(group, footer)
+            rows = budget.block_rows(selection.width, selection.float_type.byte_width, own.row_bytes)
             yield Planned(group, footer, file, own, rows)
+
+    def _left_for_blocks(self, group: Group, footer: Footer) -> Budget:
+        """The budget, less what the group's pages hold while its blocks are worked on."""
+        if self.needs_slabs(group, footer):
+            return self.budget
+        held = min(self._open_bytes(group, footer), _OPEN_SHARE * self.budget.memory)
+        return replace(self.budget, memory=self.budget.memory - int(held))
 
     def _route(self, planned: Planned) -> Route:
         if self.needs_slabs(planned.group, planned.footer):
