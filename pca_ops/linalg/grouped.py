@@ -190,7 +190,7 @@ class Gathering:
     """Summaries in the making. Rows wait until there are enough for each group's products to outweigh its merge."""
 
     def __init__(self, count: int, form: Form, patience: int, values: Array, slots: Array, weights: Array | None):
-        """`patience` is the bytes of rows that may wait."""
+        """`patience` is the bytes of rows that may wait. `values` come from `row_major`."""
         self._shape, self._form, self._patience = (count, values.shape[1]), form, patience
         self._waiting = [_Waiting(values, slots, weights)]
         self._summaries: Summaries | None = None
@@ -213,12 +213,8 @@ class Gathering:
         if self._waiting:
             slots = np.concatenate([part.slots for part in self._waiting])
             weights = [part.weights for part in self._waiting if part.weights is not None]
-            values, start = np.empty((len(slots), self._shape[1])), 0
-            while self._waiting:
-                part = self._waiting.pop(0)
-                values[start : start + len(part.values)] = part.values
-                start += len(part.values)
-            self._summaries.add_rows(values, slots, np.concatenate(weights) if weights else None)
+            values, self._waiting = _joined([part.values for part in self._waiting]), []
+            self._summaries.add_rows(values, slots, _joined(weights) if weights else None)
         return self._summaries
 
     def __getstate__(self) -> dict[str, Any]:
@@ -228,6 +224,10 @@ class Gathering:
     def _settle_if_full(self) -> None:
         if 8 * sum(part.values.size for part in self._waiting) >= self._patience:
             self.settled()
+
+
+def _joined(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def _outer(vectors: Array) -> Array:

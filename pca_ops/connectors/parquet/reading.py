@@ -91,6 +91,8 @@ class Pass:
                 file, name = SharedFile(self.root / group.file, footer.parsed), group.file
             budget = self._left_for_blocks(group, footer)
             rows = budget.block_rows(selection.width, selection.float_type.byte_width, own.row_bytes)
+            if selection.features.groups:  # Each block looks up all of its groups, so fewer blocks are quicker.
+                rows = max(rows, min(2 * rows, budget.largest_block // (selection.row_bytes + own.row_bytes)))
             yield Planned(group, footer, file, own, rows)
 
     def _left_for_blocks(self, group: Group, footer: Footer) -> Budget:

@@ -141,7 +141,7 @@ def _fit_total(fitter: Fitter, summaries: Summaries) -> Projection | None:
 
 
 def _gathering(count: int, form: Form, patience: int, block: Block) -> Gathering:
-    return Gathering(count, form, patience, block.values, block.categories[GROUP].codes, block.weights)
+    return Gathering(count, form, patience, row_major(block.values), block.categories[GROUP].codes, block.weights)
 
 
 def _means_by_group(count: int, block: Block) -> Moments:
