@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 PublicLocation = str | dict[str, Any]
-_OMITTED_WHEN_ABSENT = {"partition", "alignment", "drift", "window", "groups"}
+_OMITTED_WHEN_ABSENT = {"partition", "alignment", "drift", "window", "groups", "source_version", "target_version"}
 
 
 @dataclass
@@ -39,6 +39,8 @@ class Result:
     drift: dict[str, Any] | None = None
     window: dict[str, Any] | None = None
     groups: dict[str, Any] | None = None
+    source_version: int | None = None  # the Delta version or the Iceberg snapshot that was read
+    target_version: int | None = None  # the one that the run committed
     values_filled: dict[str, int] = field(default_factory=dict)
     unseen_levels: dict[str, int] = field(default_factory=dict)
 

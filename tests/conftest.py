@@ -23,7 +23,8 @@ os.environ.update(
 
 pytest_plugins = ["tests.support.airflow", "tests.support.databases"]
 OBJECT_STORES = ["s3", "azure", "gcs"]
-BACKENDS = ["local", *OBJECT_STORES, "sqlite", "postgres", "mariadb", "duckdb"]
+LAKES = ["delta", "iceberg"]
+BACKENDS = ["local", *OBJECT_STORES, *LAKES, "sqlite", "postgres", "mariadb", "duckdb"]
 
 
 @pytest.fixture(scope="session")
@@ -90,6 +91,39 @@ def bucket(request):
 
 @pytest.fixture(params=["local", *OBJECT_STORES])
 def files(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def delta(local):
+    from tests.support.lakes import Delta
+
+    return Delta(local)
+
+
+@pytest.fixture
+def iceberg(local, tmp_path):
+    from tests.support.lakes import Iceberg
+
+    return Iceberg(local, tmp_path)
+
+
+@pytest.fixture
+def delta_on_s3(s3):
+    from tests.support.lakes import Delta
+
+    return Delta(s3)
+
+
+@pytest.fixture
+def iceberg_on_s3(s3, tmp_path):
+    from tests.support.lakes import Iceberg
+
+    return Iceberg(s3, tmp_path)
+
+
+@pytest.fixture(params=LAKES)
+def lake(request):
     return request.getfixturevalue(request.param)
 
 

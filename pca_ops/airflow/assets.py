@@ -91,15 +91,23 @@ def path_uri(path: str) -> str:
 
 
 def _uri(location: Location) -> str:
-    from pca_ops.spec.locations import DatabaseLocation, PathLocation, StoreLocation
+    from pca_ops.spec.locations import DatabaseLocation, IcebergLocation, PathLocation, StoreLocation
     from pca_ops.spec.secrets import without_secrets
 
     if isinstance(location, PathLocation):
         return path_uri(location.path)
     database = quote(getattr(location, "conn_id", None) or "spark", safe="")
     if isinstance(location, DatabaseLocation) and location.url:
-        url = urlsplit(without_secrets(location.url))
-        database = (url.netloc.rpartition("@")[2] or url.scheme.partition("+")[0]) + "/" + quote(url.path.strip("/"))
+        database = _address(without_secrets(location.url))
+    if isinstance(location, IcebergLocation) and location.catalog:
+        database = _address(location.catalog_name)
     if isinstance(location, StoreLocation):
         return f"model://{database}/{quote(location.name)}"
     return f"table://{database}/{quote(getattr(location, 'table', ''))}"
+
+
+def _address(url: str) -> str:
+    """The host and the path of a database's or a catalog's URL."""
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2] or parts.scheme.partition("+")[0] or "iceberg"
+    return f"{host}/{quote(parts.path.strip('/'))}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
@@ -11,13 +11,17 @@ from fsspec import AbstractFileSystem
 from sqlalchemy import URL
 
 from pca_ops.airflow.filesystems import connected_filesystem
-from pca_ops.connectors.connections import Connections
+from pca_ops.connectors.connections import Connections, L
 from pca_ops.connectors.sql.databases import OTHER, connect
 from pca_ops.connectors.sql.dialect import Dialect
 from pca_ops.connectors.sql.driver import Login
 from pca_ops.control import Control, spellings
 from pca_ops.errors import OptionError
-from pca_ops.spec.locations import DatabaseLocation, PathLocation
+from pca_ops.spec.locations import DatabaseLocation, IcebergLocation, PathLocation, TableLocation
+from pca_ops.spec.secrets import catalog_secrets
+
+if TYPE_CHECKING:
+    from pyiceberg.catalog import Catalog
 
 
 class AirflowConnections(Connections):
@@ -57,6 +61,29 @@ class AirflowConnections(Connections):
             return type(hook)(duckdb_conn_id=location.conn_id, read_only=read_only or hook.read_only).get_conn()
 
         return Login(url, str(location), self.control, must_exist, open_duckdb=open_duckdb)
+
+    def identified(self, location: L) -> L | IcebergLocation:
+        if not (isinstance(location, TableLocation) and location.conn_id):
+            return location
+        if self._connections[location.conn_id].conn_type != "iceberg":
+            return location
+        return IcebergLocation.parse(
+            {"conn_id": location.conn_id, "table": location.table, "filters": location.filters}
+        )
+
+    def catalog(self, location: IcebergLocation) -> Catalog:
+        if not location.conn_id:
+            return super().catalog(location)
+        connection = self._connections[location.conn_id]
+        if connection.conn_type != "iceberg":
+            raise OptionError(
+                f"Only Delta and Iceberg tables have a 'version', and connection {location.conn_id!r} is of type "
+                f"{connection.conn_type}."
+            )
+        for secret in catalog_secrets({**connection.extra_dejson, "host": connection.host}):
+            self._hide(secret)
+        catalog: Catalog = self._hook(location.conn_id, "list_namespaces", "an Iceberg catalog").get_conn()
+        return catalog
 
     def spark_remote(self, conn_id: str) -> str:
         return str(self._hook(conn_id, "get_connection_url", "Spark Connect").get_connection_url())

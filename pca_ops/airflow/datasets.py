@@ -16,6 +16,7 @@ from pca_ops.connectors.sql.text import TableName
 from pca_ops.control import log
 from pca_ops.spec.locations import (
     DatabaseLocation,
+    IcebergLocation,
     Location,
     PathListLocation,
     PathLocation,
@@ -70,6 +71,8 @@ def dataset_name(location: TargetLocation | StoreLocation) -> DatasetName:
         return ("file", path) if url.scheme == "file" else (f"{url.scheme}://{url.netloc}", path.strip("/") or "/")
     if isinstance(location, StoreLocation):
         return _database(location).table(f"pca_model:{location.name}")
+    if isinstance(location, IcebergLocation):  # Where a run did not get as far as the table's folder.
+        return "iceberg", location.table
     table = TableName.parse(location.table)
     return _database(location).table(table.name, table.schema, table.catalog)
 
@@ -104,6 +107,8 @@ def _database(location: Location) -> _Database:
     if not location.conn_id:
         return _from_url(sa.make_url(str(location.url)))
     connection = BaseHook.get_connection(location.conn_id)
+    if connection.conn_type == "iceberg":
+        return _Database("iceberg")
     hook = connection.get_hook()
     if not (info := hook.get_openlineage_database_info(connection)):
         return _from_url(sa.make_url(hook.get_uri()))

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from airflow.providers.openlineage.extractors import OperatorLineage
 from openlineage.client.event_v2 import InputDataset, OutputDataset
 from openlineage.client.facet_v2 import column_lineage_dataset as columns
-from openlineage.client.facet_v2 import output_statistics_output_dataset, schema_dataset
+from openlineage.client.facet_v2 import dataset_version_dataset, output_statistics_output_dataset, schema_dataset
 
 from pca_ops.airflow.datasets import Origins, dataset_name, origins_of
 from pca_ops.data.output import VERSION_COLUMN
-from pca_ops.spec.locations import TableLocation
+from pca_ops.spec.locations import PathLocation, TableLocation
 
 if TYPE_CHECKING:
+    from pca_ops.connectors.source import TableVersion
     from pca_ops.data.output import Layout
     from pca_ops.model.version import Version
     from pca_ops.pipeline.outcome import Outcome
@@ -25,15 +26,16 @@ MOST_COLUMNS = 50
 
 def lineage_of(run: Outcome, succeeded: bool) -> OperatorLineage:  # type: ignore[type-arg]
     job, result = run.job, run.result
-    origins = origins_of(job.source)
-    inputs = [InputDataset(*name) for name in origins.datasets]
+    origins = origins_of(_folder_of(run.source_version) or job.source)
+    inputs = [InputDataset(*name, facets=_version(run.source_version)) for name in origins.datasets]
     outputs = []
     if succeeded and job.transforms and job.target:
-        target = OutputDataset(*dataset_name(job.target))
+        target = OutputDataset(*dataset_name(_folder_of(run.target_version) or job.target))
+        target.facets = _version(run.target_version)
         statistics = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(rowCount=result.rows_written)
         target.outputFacets = {"outputStatistics": statistics}
         if run.layout and run.version:
-            target.facets = {
+            target.facets |= {
                 "schema": _schema(run.layout),
                 "columnLineage": _columns(run, run.layout, run.version, origins),
             }
@@ -46,6 +48,17 @@ def lineage_of(run: Outcome, succeeded: bool) -> OperatorLineage:  # type: ignor
     elif run.version:
         inputs.append(InputDataset(*dataset_name(job.model)))
     return OperatorLineage(inputs=inputs, outputs=outputs)
+
+
+def _folder_of(table: TableVersion | None) -> PathLocation | None:
+    """Spark, too, reports a Delta or Iceberg table under its folder."""
+    return PathLocation.model_construct(path=table.folder) if table else None
+
+
+def _version(table: TableVersion | None) -> dict[str, Any]:
+    if not table or table.version is None:
+        return {}
+    return {"version": dataset_version_dataset.DatasetVersionDatasetFacet(str(table.version))}
 
 
 def _schema(layout: Layout) -> schema_dataset.SchemaDatasetFacet:

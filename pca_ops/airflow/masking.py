@@ -10,7 +10,7 @@ from airflow.sdk.log import mask_secret
 
 from pca_ops.control import spellings
 from pca_ops.spec.base import from_text
-from pca_ops.spec.secrets import secret_values, url_secrets
+from pca_ops.spec.secrets import catalog_secrets, secret_values, url_secrets
 
 _LOGIN = re.compile(r"://([^:/]*:.*)@", re.DOTALL)
 _SPARK_TOKEN = re.compile(r";token=([^;]+)")
@@ -32,8 +32,11 @@ def _secrets(value: Any) -> Iterator[str]:
         value = from_text(value)
     if isinstance(value, Mapping):
         settings = {str(name): entry for name, entry in value.items() if name != "parameters"}
-        for secret in secret_values(settings):
+        for secret in secret_values({name: entry for name, entry in settings.items() if name != "catalog"}):
             yield from (secret, repr(secret)[1:-1])  # A mapping that was rendered as text holds it escaped.
         for name, entry in settings.items():
-            if name != "sql":
+            if name == "catalog" and isinstance(entry, Mapping):
+                yield from catalog_secrets({str(key): setting for key, setting in entry.items()})
+                yield from _secrets(entry.get("uri"))
+            elif name != "sql":
                 yield from _secrets(entry)

@@ -54,7 +54,7 @@ def read(
 def _read(options: ReadOptions, connections: Connections) -> pa.Table:
     with ExitStack() as exits:
         resources = Resources(connections, Budget.of(FitOptions.parse({})), exits)
-        location, filters = options.source, options.filters
+        location, filters = connections.identified(options.source), options.filters
         if isinstance(location, Filterable):  # Its connector may skip files by them as it opens.
             filters = [*location.filters, *filters]
             location = location.model_copy(update={"filters": filters})

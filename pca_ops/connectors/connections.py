@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, TypeVar
+
 from fsspec import AbstractFileSystem
 
 from pca_ops.connectors.files.filesystems import open_filesystem, resolve
@@ -11,7 +13,12 @@ from pca_ops.connectors.sql.dialect import Dialect
 from pca_ops.connectors.sql.driver import Login
 from pca_ops.control import Control
 from pca_ops.errors import OptionError
-from pca_ops.spec.locations import DatabaseLocation, PathListLocation, PathLocation, paths_of
+from pca_ops.spec.locations import DatabaseLocation, IcebergLocation, PathListLocation, PathLocation, paths_of
+
+if TYPE_CHECKING:
+    from pyiceberg.catalog import Catalog
+
+L = TypeVar("L")
 
 
 class Connections:
@@ -44,6 +51,18 @@ class Connections:
         if "@" in (url.host or ""):
             raise OptionError("The database URL's password holds an @. Write it as %40.")
         return connect(url.get_backend_name(), Login(url, str(location), self.control, must_exist))
+
+    def identified(self, location: L) -> L | IcebergLocation:
+        """The location, as the kind that only its connection's type tells."""
+        return location
+
+    def catalog(self, location: IcebergLocation) -> Catalog:
+        """An Iceberg table's catalog."""
+        from pyiceberg.catalog import load_catalog
+
+        if location.conn_id:
+            raise _needs_airflow(location.conn_id, "'catalog'")
+        return load_catalog(**location.catalog or {})
 
     def spark_remote(self, conn_id: str) -> str:
         """The sc:// URL of a Spark Connect connection."""

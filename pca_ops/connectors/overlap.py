@@ -11,12 +11,12 @@ from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.parquet.listing import split_glob
 from pca_ops.errors import TargetError
 from pca_ops.spec.job import Job
-from pca_ops.spec.locations import paths_of
+from pca_ops.spec.locations import IcebergLocation, paths_of
 
 
 def refuse_overlaps(job: Job, connections: Connections) -> None:
     roles = {"source": job.source, "target": job.target if job.transforms else None, "model": job.model}
-    paths = {role: list(map(connections.path, paths_of(location))) for role, location in roles.items()}
+    paths = {role: _paths(role, location, connections) for role, location in roles.items()}
     for first, second in (("source", "target"), ("source", "model"), ("target", "model")):
         for one, other in product(paths[first], paths[second]):
             # A model's folder can hold other things: it reads only its own subfolders.
@@ -25,6 +25,15 @@ def refuse_overlaps(job: Job, connections: Connections) -> None:
                     f"The {second} {other} overlaps the {first} {one}, so a run would overwrite its "
                     "input or read its own output. Keep them apart."
                 )
+
+
+def _paths(role: str, location: object, connections: Connections) -> list[StoragePath]:
+    if not isinstance(location, IcebergLocation):
+        return list(map(connections.path, paths_of(location)))
+    from pca_ops.connectors.iceberg.connector import open_table
+
+    folder = open_table(location, connections, must_exist=role == "source").folder()
+    return [folder] if folder else []
 
 
 def _reaches(read: StoragePath, written: StoragePath) -> bool:

@@ -61,6 +61,19 @@ def as_chunks(pieces: Iterable[Chunk | Stream]) -> Generator[Chunk]:
             yield piece
 
 
+@dataclass(frozen=True)
+class TableVersion:
+    """One version of a Delta table, or one snapshot of an Iceberg table."""
+
+    folder: str
+    version: int | None  # None in an Iceberg table that never had rows
+
+
+def table_version_of(place: object) -> TableVersion | None:
+    """The version that a source reads, or that a target has committed, where its format has versions."""
+    return getattr(place, "table_version", None)
+
+
 @runtime_checkable
 class Peekable(Protocol):
     """A source whose first rows can be looked at, apart from any pass."""

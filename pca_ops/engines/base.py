@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
+from pca_ops.connectors.source import TableVersion
 from pca_ops.connectors.target import Replacement, Target
 from pca_ops.data.output import Findings, Scorer
 from pca_ops.data.selection import Selection
@@ -75,6 +76,7 @@ class Engine(Protocol):
 
     source_name: str
     schema: pa.Schema  # the source's columns; none if it is known to be empty
+    source_version: TableVersion | None
     target: Target | None
 
     def rows(self, selection: Selection, many_passes: bool) -> SourceRows: ...

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from pca_ops.connectors.connections import Connections
 from pca_ops.connectors.overlap import refuse_overlaps
 from pca_ops.connectors.registry import Resources, open_source, open_target
+from pca_ops.connectors.source import table_version_of
 from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
 from pca_ops.engines.passes import LocalRows
@@ -26,6 +27,7 @@ class LocalEngine:
         resources = Resources(connections, self._budget, exits)
         self._source = self._filtered = open_source(source, resources)
         self.source_name, self.schema = str(self._source), self._source.schema
+        self.source_version = table_version_of(self._source)
         self.target = open_target(job.target, resources) if job.transforms and job.target else None
         if self.target and self.target.is_read_by(self._source):
             raise TargetError(f"The source reads the target, {job.target}, whose rows a run replaces. Use another.")

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from pca_ops.connectors.source import TableVersion, table_version_of
 from pca_ops.control import log
 from pca_ops.data.groups import Unmodelled
 from pca_ops.data.output import Layout
-from pca_ops.engines.base import SourceRows
+from pca_ops.engines.base import Engine, SourceRows
 from pca_ops.errors import listed
 from pca_ops.fitting.drift import largest
 from pca_ops.linalg.rows import Array
@@ -38,6 +39,8 @@ class Outcome:
     sample_scores: Array = field(default_factory=lambda: np.empty((0, 2)))
     verdict: Verdict | None = None
     source_columns: list[str] = field(default_factory=list)  # those that held the features
+    source_version: TableVersion | None = None
+    target_version: TableVersion | None = None
 
     @classmethod
     def of(cls, job: Job) -> Outcome:
@@ -47,6 +50,13 @@ class Outcome:
 
     def with_figures(self, **figures: object) -> Outcome:
         return replace(self, result=replace(self.result, **figures))  # type: ignore[arg-type]
+
+    def with_table_versions(self, engine: Engine) -> Outcome:
+        """The versions of the Delta and Iceberg tables that the run read and wrote."""
+        read, written = engine.source_version, table_version_of(engine.target)
+        return replace(self, source_version=read, target_version=written).with_figures(
+            source_version=read and read.version, target_version=written and written.version
+        )
 
     def with_rows(self, rows: SourceRows) -> Outcome:
         """The counts of the rows that were read. Says in the log where gaps cost rows."""

@@ -44,6 +44,7 @@ def run_job(job: Job, connections: Connections) -> Outcome:
 
 
 def _run(job: Job, connections: Connections) -> Outcome:
+    job = job.model_copy(update={role: connections.identified(getattr(job, role)) for role in ("source", "target")})
     store = ModelStore.open(job.model, connections, must_exist=job.mode == "transform")
     job, in_force = version_before(job, store)
     plan = make_plan(job, in_force)
@@ -58,9 +59,9 @@ def _run(job: Job, connections: Connections) -> Outcome:
         engine = _open_engine(job, job.source, connections, exits)
         entry = store.summaries.entry_for(job.partition, job.as_of) if job.summarizes else None
         if not (rows := _open_rows(plan, engine, store)):
-            return _without_rows(plan, engine, store)
+            return _without_rows(plan, engine, store).with_table_versions(engine)
         try:
-            return Stages(plan, store, rows, engine.target, connections.control).run(entry)
+            return Stages(plan, store, rows, engine.target, connections.control).run(entry).with_table_versions(engine)
         except DataError:
             refuse_all_dropped(rows)
             raise

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, field_validator, model_validator
 
@@ -13,7 +13,16 @@ from pca_ops.errors import listed
 from pca_ops.result import PublicLocation
 from pca_ops.spec.base import Options, from_text, given_only, validated
 from pca_ops.spec.filters import Filter, Filters
-from pca_ops.spec.secrets import public_settings, secret_values, split_query, url_secrets, without_secrets
+from pca_ops.spec.partition import value_text
+from pca_ops.spec.secrets import (
+    catalog_secrets,
+    public_catalog,
+    public_settings,
+    secret_values,
+    split_query,
+    url_secrets,
+    without_secrets,
+)
 from pca_ops.spec.values import plain_value
 
 # Narrower than any two braces, since '{{1,2},{3,4}}' is an array.
@@ -35,10 +44,10 @@ class _Form(Options):
         form = {**self.model_dump(mode="json", exclude_defaults=True), **changes}
         form["storage_options"] = public_settings(form.get("storage_options", {}))
         form.update({key: without_secrets(form[key]) for key in ("url", "path") if form.get(key)})
-        form = {key: value for key, value in form.items() if value}
+        form = {key: value for key, value in form.items() if value or value == 0}
         return form["path"] if list(form) == ["path"] else form
 
-    @field_validator("path", "table", "name", "parameters", check_fields=False)
+    @field_validator("path", "table", "name", "parameters", "catalog", check_fields=False)
     @classmethod
     def _is_rendered(cls, value: Any) -> Any:
         texts = value.values() if isinstance(value, dict) else [value]
@@ -79,6 +88,13 @@ class PathLocation(Filterable):
 
     def __str__(self) -> str:
         return without_secrets(self.path)
+
+
+class DeltaLocation(PathLocation):
+    """The root of a Delta table."""
+
+    format: Literal["delta"] | None = Field(None, description="Lets a target create the table.")
+    version: int | None = Field(None, ge=0, description="In a source, an older version to read.")
 
 
 class PathListLocation(Filterable):
@@ -185,6 +201,58 @@ class StoreLocation(DatabaseLocation):
         return f"model {self.name} in {self.database}"
 
 
+class IcebergLocation(Filterable):
+    """A table in an Iceberg catalog, which is reached by its settings or by an Airflow connection."""
+
+    table: str = Field(description="A table, as namespace.name.")
+    catalog: dict[str, Any] | None = Field(None, repr=False, description="PyIceberg's settings, or a catalog's name.")
+    conn_id: str | None = Field(None, min_length=1, description="An Airflow connection of type iceberg.")
+    version: int | str | None = Field(None, description="In a source, the id of a snapshot, or a tag or a branch.")
+
+    @field_validator("catalog", mode="before", json_schema_input_type=dict[str, Any] | str)
+    @classmethod
+    def _settings_are_text(cls, catalog: Any) -> Any:
+        if isinstance(catalog, str) and not re.fullmatch(r"[\w.-]+", catalog):  # It may hold a secret.
+            raise ValueError("should be PyIceberg's settings, such as {'uri': ...}, or the name of a catalog it knows")
+        if not isinstance(catalog, Mapping):
+            return {"name": catalog} if isinstance(catalog, str) else catalog
+        given = {name: value for name, value in catalog.items() if value is not None}
+        return {name: value if isinstance(value, Mapping) else value_text(value) for name, value in given.items()}
+
+    @field_validator("table")
+    @classmethod
+    def _has_a_namespace(cls, table: str) -> str:
+        if "." not in table.strip("."):
+            raise ValueError("an Iceberg table is written namespace.name")
+        return table
+
+    @field_validator("version")
+    @classmethod
+    def _digits_are_an_id(cls, version: int | str) -> int | str:
+        return int(version) if re.fullmatch(r"-?[0-9]+", str(version)) else version
+
+    @model_validator(mode="after")
+    def _one_way_to_connect(self) -> Self:
+        if bool(self.catalog) == bool(self.conn_id):
+            raise ValueError("give an Iceberg table's 'catalog' or its 'conn_id', and not both")
+        return self
+
+    @property
+    def catalog_name(self) -> str:
+        """The catalog, for messages."""
+        settings = public_catalog(self.catalog or {})
+        return self.conn_id or settings.get("uri") or settings.get("name") or settings.get("type") or "default"
+
+    def secrets(self) -> Iterator[str]:
+        yield from catalog_secrets(self.catalog or {})
+
+    def public(self, **changes: Any) -> PublicLocation:
+        return super().public(catalog=public_catalog(self.catalog or {}), **changes)
+
+    def __str__(self) -> str:
+        return f"Iceberg table {self.table} in {self.catalog_name}"
+
+
 class SparkTableLocation(Filterable):
     """A table or a view in Spark's catalog."""
 
@@ -194,8 +262,8 @@ class SparkTableLocation(Filterable):
         return f"table {self.table}"
 
 
-SourceLocation = PathLocation | PathListLocation | TableLocation | QueryLocation | SparkTableLocation
-TargetLocation = PathLocation | TableLocation | SparkTableLocation
+TargetLocation = PathLocation | DeltaLocation | IcebergLocation | TableLocation | SparkTableLocation
+SourceLocation = TargetLocation | PathListLocation | QueryLocation
 ModelLocation = PathLocation | StoreLocation
 Location = SourceLocation | StoreLocation
 
@@ -206,6 +274,9 @@ _FORMS: dict[str, type[Location]] = {
     "sql": QueryLocation,
     "name": StoreLocation,
 }
+# These are told from the forms above by a key that only they have.
+_LAKE_FORMS: dict[str, type[Location]] = {"path": DeltaLocation, "table": IcebergLocation}
+_ALL_FORMS = [*_FORMS.items(), *_LAKE_FORMS.items()]
 
 
 def parse_location(value: Any) -> Location:
@@ -224,7 +295,7 @@ def _location(value: object) -> Location:
         return PathListLocation.model_validate({"path": value})
     if not isinstance(value, Mapping):
         raise ValueError("should be a path, or a mapping of options")
-    given = given_only(value, [name for form in _FORMS.values() for name in form.model_fields])
+    given = given_only(value, [name for _, form in _ALL_FORMS for name in form.model_fields])
     given = {name: entry for name, entry in given.items() if entry != {}}
     return _form_of(given).model_validate(given)
 
@@ -234,8 +305,13 @@ def _form_of(given: dict[str, Any]) -> type[Location]:
     if len(keys) != 1:
         raise ValueError("give exactly one of 'path', 'table', 'sql' (a source) and 'name' (a model)")
     form = _FORMS[keys[0]]
+    lake = _LAKE_FORMS.get(keys[0], form)
+    if own_keys := sorted((given.keys() & lake.model_fields.keys()) - form.model_fields.keys()):
+        if "url" in given or isinstance(given.get("path"), list | tuple):
+            raise ValueError(f"{own_keys[0]!r} goes with one Delta or Iceberg table, not with a 'url' or a list")
+        form = lake
     for name in given.keys() - form.model_fields.keys():
-        partners = " or ".join(repr(key) for key, other in _FORMS.items() if name in other.model_fields)
+        partners = " or ".join({repr(key): None for key, other in _ALL_FORMS if name in other.model_fields})
         raise ValueError(f"{name!r} goes with {partners}, not with {keys[0]!r}")
     if isinstance(given.get("path"), list | tuple):
         return PathListLocation
@@ -249,6 +325,10 @@ def _one_of(forms: Any, otherwise: str) -> PlainValidator:
             raise ValueError("only a 'source' takes a list of paths")
         if not isinstance(location, forms):
             raise ValueError(otherwise)
+        if isinstance(location, DeltaLocation) and forms is ModelLocation:
+            raise ValueError("a 'model' is kept in a plain folder, and takes no 'format'. Use 'model_version'")
+        if getattr(location, "version", None) is not None and forms is not SourceLocation:
+            raise ValueError("only a 'source' takes a 'version'. A run always writes the newest")
         if filters_of(location) and forms is not SourceLocation:
             raise ValueError("only a 'source' takes 'filters'. To replace some of a target's rows, use 'partition'")
         return location

@@ -18,6 +18,19 @@ class PathListMapping(TypedDict, total=False):
     filters: Sequence[Sequence[Any]] | str
 
 
+class DeltaMapping(PathMapping, total=False):
+    format: Literal["delta"]
+    version: int | str
+
+
+class IcebergMapping(TypedDict, total=False):
+    catalog: dict[str, Any] | str
+    conn_id: str
+    table: str
+    version: int | str
+    filters: Sequence[Sequence[Any]] | str
+
+
 class TableMapping(TypedDict, total=False):
     conn_id: str
     url: str
@@ -64,6 +77,8 @@ class MonitorMapping(TypedDict, total=False):
     on_drift: Literal["warn", "fail"]
 
 
-SourceLike = str | Sequence[str] | PathMapping | PathListMapping | TableMapping | QueryMapping
-TargetLike = str | PathMapping | TableMapping
+SourceLike = (
+    str | Sequence[str] | PathMapping | PathListMapping | DeltaMapping | IcebergMapping | TableMapping | QueryMapping
+)
+TargetLike = str | PathMapping | DeltaMapping | IcebergMapping | TableMapping
 ModelLike = str | PathMapping | StoreMapping

@@ -10,8 +10,12 @@ from urllib.parse import parse_qsl, unquote, urlencode
 _LOGIN = re.compile(r"(?<=://)([^:/]*):(.*)@(?=[^@]*$)", re.DOTALL)
 _QUERY_START = re.compile(r"\?(?=[\w.-]+=)")
 _HOST_AND_PATH = re.compile(r"[^:]*://(\[[^]]*]|[^:/]*)(:\d*)?(/.*)?", re.DOTALL)
-_SECRET_NAME = re.compile(r"pass|pwd|secret|token|key$|sig|credential|odbc_connect|connection_string", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"pass|pwd|secret|token|key$|sig|credential|odbc_connect|connection.string|authorization", re.IGNORECASE
+)
 _PUBLIC_SETTINGS = {"endpoint_url", "region_name", "anon", "account_name", "project", "client_kwargs"}
+_HARMLESS_CATALOG_SETTING = re.compile(r"enabled$|signing-|signer|Access-Delegation|Content-Type", re.IGNORECASE)
+_PUBLIC_CATALOG_SETTINGS = {"name", "type", "uri", "warehouse", "s3.endpoint", "s3.region", "glue.id", "glue.region"}
 
 
 def split_query(url: str) -> tuple[str, str]:
@@ -58,3 +62,20 @@ def public_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in settings.items()
         if name in _PUBLIC_SETTINGS
     }
+
+
+def catalog_secrets(settings: Mapping[str, Any]) -> Iterator[str]:
+    """The secrets among an Iceberg catalog's settings."""
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from catalog_secrets(value)
+        elif isinstance(value, str) and not _HARMLESS_CATALOG_SETTING.search(name):
+            yield from url_secrets(value)
+            if _SECRET_NAME.search(name) or name.startswith("header."):
+                yield value
+                yield re.split(r"[: ]", value, maxsplit=1)[-1]  # as in 'client:secret' and 'Bearer token'
+
+
+def public_catalog(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Only the settings of an Iceberg catalog that are known to hold no secret."""
+    return {name: without_secrets(str(value)) for name, value in settings.items() if name in _PUBLIC_CATALOG_SETTINGS}

@@ -50,13 +50,16 @@ def test_nothing_is_written_to_or_read_from_a_tables_folder(job, tmp_path, name,
     data, count = create(table := tmp_path / "table", frame)
     (tmp_path / "link").symlink_to(data)
     before, message = snapshot(table), f"the {name} table .*/table"
-    for target in (table, data, f"{data}/new.parquet", f"{table}/new/deeper", tmp_path / "link"):
+    root = [table] if name == "Iceberg" else []  # A Delta table's root names it.
+    for target in (*root, data, f"{data}/new.parquet", f"{table}/new/deeper", tmp_path / "link"):
         with pytest.raises(TargetError, match=message):
             pca_ops.run(**{**job, "target": str(target)})
+    with pytest.raises(TargetError, match=message):
+        pca_ops.run(**{**job, "target": {"path": f"{table}/new", "format": "delta"}})
     with pytest.raises(ModelError, match=message):
         pca_ops.run(**{**job, "model": f"{table}/model"})
     one_file = next(Path(data).glob("*.parquet"))
-    for source in (table, data, one_file, f"{data}/*.parquet", f"{tmp_path}/t*/*/*.parquet", tmp_path / "link"):
+    for source in (*root, data, one_file, f"{data}/*.parquet", f"{tmp_path}/t*/*/*.parquet", tmp_path / "link"):
         with pytest.raises(DataError, match=message):
             pca_ops.run(**{**job, "source": str(source)})
     assert snapshot(table) == before

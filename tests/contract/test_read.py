@@ -47,7 +47,7 @@ CONDITIONS = [
 ]
 
 
-@pytest.fixture(params=["local", "sqlite", "postgres", "mariadb", "mysql", "warehouse"])
+@pytest.fixture(params=["local", "delta", "iceberg", "sqlite", "postgres", "mariadb", "mysql", "warehouse"])
 def reader(request):
     """One back end for each way to read rows."""
     return request.getfixturevalue(request.param)
@@ -79,6 +79,8 @@ def test_every_location_of_a_result(backend, emit):
         """A result holds no secrets."""
         if backend.is_database:
             return location | {"url": backend.url}
+        if isinstance(location, dict) and "catalog" in location:
+            return location
         path = location if isinstance(location, str) else location["path"]
         return {"path": path, "storage_options": backend.options}
 

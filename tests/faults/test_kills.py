@@ -10,6 +10,7 @@ import pytest
 import pca_ops
 from pca_ops.connectors import lease
 from tests.support import processes
+from tests.support.lakes import Lake
 from tests.support.oracles import features
 
 KILLS = int(os.environ.get("PCA_OPS_KILLS", 4))
@@ -56,6 +57,8 @@ def test_readers_see_old_rows_or_new_and_a_retry_mends_all(job, backend, tmp_pat
             stored = pca_ops.load_model(job["model"]).version == number + 2
             outcomes["after the rows" if state == new else "after the model" if stored else "before the model"] += 1
         pca_ops.run(**options)
+        if isinstance(backend, Lake):  # What a killed run wrote there is in no version, and stays until the upkeep.
+            backend.vacuum()
         assert seen() == new
         assert not backend.leftovers()
     assert outcomes["after the model"]

@@ -16,6 +16,8 @@ _context.set_forkserver_preload(
         "pca_ops.connectors.sql.postgres",
         "pca_ops.connectors.sql.mysql",
         "pca_ops.connectors.sql.duckdb",
+        "pca_ops.connectors.iceberg.table",
+        "pyiceberg.catalog.sql",
         "pandas",
         "pymysql",
         "s3fs",

@@ -177,7 +177,7 @@ def test_row_groups_too_wide_to_open_at_once(job, folder, keys, missing):
     [
         ("b.parquet", b"", "b.parquet is not a whole, valid Parquet file"),
         ("b.parquet", features().to_parquet()[:-100], "b.parquet is not a whole, valid Parquet file"),
-        ("_delta_log/0.json", b"{}", "Delta or Iceberg"),
+        ("_delta_log/0.json", b"{}", "no commit is in its log"),
     ],
     ids=["empty", "truncated", "delta"],
 )

@@ -20,10 +20,20 @@ _SAFE = "a local disk, or an s3://, abfs:// or gs:// URL"
 
 def open_storage(dataset: StoragePath, is_file: bool, needs: set[Promise], refusal: type[PCAError]) -> Storage:
     """The storage that writes to a dataset. Raises `refusal` if it promises less than the write needs."""
-    if table := enclosing_table([dataset]):
+    refuse_inside_table(dataset, dataset, refusal)
+    return proven_storage(dataset, is_file, needs, refusal)
+
+
+def refuse_inside_table(dataset: StoragePath, folder: StoragePath, refusal: type[PCAError]) -> None:
+    """Raise `refusal` if `folder`, which is the dataset or holds it, belongs to a Delta or Iceberg table."""
+    if table := enclosing_table([folder]):
         raise refusal(
             f"{dataset} is, or lies inside, {table}, which only its own writers may change. Use a path outside it."
         )
+
+
+def proven_storage(dataset: StoragePath, is_file: bool, needs: set[Promise], refusal: type[PCAError]) -> Storage:
+    """As `open_storage`, for a writer that may change a table."""
     kept: set[Promise] = set()
     if kind := _kind_of(dataset):
         storage = kind(dataset, is_file, needs)

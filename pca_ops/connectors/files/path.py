@@ -46,6 +46,10 @@ class StoragePath:
         """Equal for two spellings of one path."""
         return os.path.realpath(self.path) if self.is_local else str(self)
 
+    def resolved(self) -> Self:
+        """The same path, with any links followed."""
+        return replace(self, path=self.canonical) if self.is_local else self
+
     def holds(self, other: StoragePath) -> bool:
         """Whether `other` is this path or lies inside it."""
         return f"{other.canonical}/".startswith(f"{self.canonical.rstrip('/')}/")

@@ -9,9 +9,15 @@ from dataclasses import replace
 from pca_ops.connectors.files.failures import is_lasting
 from pca_ops.connectors.files.path import StoragePath
 
+DELTA_LOG = "_delta_log"
 # Each format's folder at a table's root, and how the name of a file in it ends.
-_LOGS = {"Delta": ("_delta_log", ""), "Iceberg": ("metadata", ".metadata.json")}
+_LOGS = {"Delta": (DELTA_LOG, ""), "Iceberg": ("metadata", ".metadata.json")}
 _REQUESTS_AT_ONCE = 16
+
+
+def is_delta_table(path: StoragePath) -> bool:
+    """Whether a path is the root of a Delta table."""
+    return _table_at((path, "Delta")) is not None
 
 
 def enclosing_table(paths: Iterable[StoragePath]) -> str | None:

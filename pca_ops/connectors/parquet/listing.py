@@ -87,8 +87,8 @@ def _list(source: StoragePath) -> Listing:
         folders += {(root / name).parent for name in found}
     if table := table_among(root, found) or enclosing_table(folders):
         raise DataError(
-            f"{source} reads from {table}. The files of a Delta or Iceberg table also hold deleted rows. Export it to "
-            "plain Parquet, or read it through Spark's catalog."
+            f"{source} reads from {table}. The files of a Delta or Iceberg table also hold deleted rows. Name a Delta "
+            "table by its root and an Iceberg table by its catalog, and choose rows with 'filters'."
         )
     if is_file:
         names = list(found)

@@ -55,10 +55,11 @@ def _refuse_other_padding(condition: Filter, texts: list[str]) -> None:
 
 
 def reach_by_statistics(
-    condition: Filter, kind: pa.DataType, stored: pa.DataType, metadata: pq.FileMetaData, groups: list[Group]
+    condition: Filter, kind: pa.DataType, column: pa.Field, metadata: pq.FileMetaData, groups: list[Group]
 ) -> list[Reach]:
-    """How far a filter holds in each of a file's row groups. The column is `stored` in one type and read as `kind`."""
-    leaves = (index for index, leaf in enumerate(metadata.schema) if leaf.name == leaf.path == condition.column)
+    """How far a filter holds in each of a file's row groups. The file stores `column`, which is read as `kind`."""
+    stored = column.type
+    leaves = (index for index, leaf in enumerate(metadata.schema) if leaf.name == leaf.path == column.name)
     leaf = next(leaves, None)
     if leaf is None or pa.types.is_nested(stored) or (pa.types.is_temporal(kind) and stored != kind):
         return [Reach.SOME] * len(groups)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
@@ -160,7 +160,7 @@ class Pass:
             indexes, names = [planned.group.index for planned in run], self.selection.columns
             coded = [name for name in run[0].carried.coded if all(name in planned.carried.coded for planned in run)]
             with shared.whole(coded) as file:
-                self._check_lists(file, shared, indexes)
+                self._check_lists(file, run[0], indexes)
                 table = file.read_row_groups(indexes, self.columns.stored(footer, names), use_threads=False)
             for batch in table.to_batches():
                 batches.append(self._in_common_types(self.columns.completed(batch, names, footer, first_row)))
@@ -183,9 +183,9 @@ class Pass:
     def _read_pages(self, planned: Planned) -> Generator[pa.RecordBatch]:
         """A large group's blocks."""
         names, indexes = self.selection.columns, [planned.group.index]
-        with planned.file.paged(indexes, names, planned.carried.coded) as open_file:
+        with self._paged(planned) as open_file:
             file = open_file()
-            self._check_lists(file, planned.file, indexes)
+            self._check_lists(file, planned, indexes)
             threads = self._splits_columns(planned.footer)
             for batch in self._batches(file, planned, names, planned.block_rows, threads):
                 yield self._in_common_types(batch)
@@ -213,7 +213,7 @@ class Pass:
         # The spool takes its own part of the budget, so only a third as many columns are open as otherwise.
         column_bytes = self._open_bytes(group, planned.footer) / len(selection.columns)
         open_columns = int(_OPEN_SHARE * self.budget.memory / column_bytes / 3)
-        with planned.file.paged([group.index], selection.columns, planned.carried.coded) as open_file:
+        with self._paged(planned) as open_file:
             files = [open_file() for _ in range(max(1, min(self.budget.threads, open_columns)))]
             fill_by_slabs(matrices, names, [partial(self._batches, file, planned) for file in files], open_columns)
             for batch in self._batches(files[0], planned, selection.other_columns or names[:1], step):
@@ -228,9 +228,14 @@ class Pass:
             yield self.columns.completed(batch, names, planned.footer, first_row)
             first_row += batch.num_rows
 
-    def _check_lists(self, file: pq.ParquetFile, shared: SharedFile, groups: list[int]) -> None:
+    def _paged(self, planned: Planned) -> AbstractContextManager[Callable[[], pq.ParquetFile]]:
+        stored = self.columns.stored(planned.footer, self.selection.columns)
+        return planned.file.paged([planned.group.index], stored, planned.carried.coded)
+
+    def _check_lists(self, file: pq.ParquetFile, planned: Planned, groups: list[int]) -> None:
         for part in self.selection.features.lists:
-            refuse_longer_lists(file, groups, part.column, part.length or 0, shared.path)
+            for stored in self.columns.stored(planned.footer, [part.column]):
+                refuse_longer_lists(file, groups, stored, part.length or 0, planned.file.path)
 
 
 def _has_gap(before: Group, after: Group) -> bool:

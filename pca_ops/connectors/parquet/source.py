@@ -44,24 +44,33 @@ class ParquetSource:
     def __init__(
         self, paths: Sequence[StoragePath], budget: Budget, control: Control, filters: Sequence[Filter] = ()
     ) -> None:
-        self.paths, self._budget = paths, budget
-        listing, self._footers = _open(paths, filters, partial(read_footers, budget=budget, control=control))
-        self.listing = replace(listing, skipped=[])
-        self._columns = FileColumns(listing.root, self._footers, str(self), listing.skipped)
+        self.paths = paths
+        listing, footers = _open(paths, filters, partial(read_footers, budget=budget, control=control))
+        columns = FileColumns(listing.root, footers, str(self), listing.skipped)
+        self._begin(replace(listing, skipped=[]), footers, columns, budget, control)
+
+    def _begin(
+        self, listing: Listing, footers: dict[str, Footer], columns: FileColumns, budget: Budget, control: Control
+    ) -> None:
+        self.listing, self._footers, self._columns, self._budget = listing, footers, columns, budget
         self._settled: list[Filter] = []
         self._check_stop: Callable[[], None] = control.check
         self._carried: dict[str, list[Carried]] = {}  # by the columns that were measured
         self.groups = [group for footer in self._footers.values() for group in footer.groups]
-        self.row_count: int | None = sum(group.rows for group in self.groups)
+        self.row_count: int | None = sum(map(self.rows_in, self.groups))
         self.schema = self._columns.schema
 
     def __str__(self) -> str:
         return named(self.paths)
 
+    def rows_in(self, group: Group) -> int:
+        """How many rows a row group gives."""
+        return group.rows
+
     def part(self, groups: list[Group]) -> Self:
         """The same source, cut down to some row groups, and small enough to send to another process."""
         part = copy.copy(self)
-        part.groups, part.row_count = groups, sum(group.rows for group in groups)
+        part.groups, part.row_count = groups, sum(map(self.rows_in, groups))
         part._footers = {name: replace(self._footers[name], parsed=None) for name, _ in _by_file(groups)}
         part._carried, part._check_stop = {}, _never_stopped
         part.listing = replace(self.listing, stamps={})
@@ -85,7 +94,7 @@ class ParquetSource:
                     undecided = [one for one, reach in zip(filters, reaches, strict=True) if reach is Reach.SOME]
                     narrow._settled = [condition for condition in narrow._settled if condition not in undecided]
         narrow._footers = {name: self._footers[name] for name, _ in _by_file(narrow.groups)}
-        narrow.row_count = sum(group.rows for group in narrow.groups)
+        narrow.row_count = sum(map(self.rows_in, narrow.groups))
         return narrow
 
     def unsettled(self, filters: Sequence[Filter]) -> list[Filter]:
@@ -103,15 +112,15 @@ class ParquetSource:
         in_folders = self._columns.folder_values([condition.column for condition in filters], footer)
         metadata, by_filter = footer.parsed, []
         for condition, kind in zip(filters, kinds, strict=True):
+            stored = self._columns.stored(footer, [condition.column])
             if condition.column in in_folders.schema.names:
                 is_kept = holds(condition, in_folders[condition.column]).true_count
                 by_filter.append([Reach.ALL if is_kept else Reach.NONE] * len(groups))
-            elif footer.is_signed or condition.column not in footer.schema.names:
+            elif footer.is_signed or not stored:
                 by_filter.append([Reach.SOME] * len(groups))
             else:
                 metadata = metadata or parse_footer(self.listing.root / groups[0].file)[0]
-                stored = footer.schema.field(condition.column).type
-                by_filter.append(reach_by_statistics(condition, kind, stored, metadata, groups))
+                by_filter.append(reach_by_statistics(condition, kind, footer.schema.field(stored[0]), metadata, groups))
         return list(zip(*by_filter, strict=True))
 
     def key_schema(self, selection: Selection) -> pa.Schema:

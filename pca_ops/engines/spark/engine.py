@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from typing import cast
 
 from pca_ops.connectors.connections import Connections
 from pca_ops.connectors.filtered import narrowed, with_tested
+from pca_ops.connectors.lake.target import LakeTarget
 from pca_ops.connectors.parquet.source import ParquetSource
 from pca_ops.connectors.parquet.target import ParquetTarget
+from pca_ops.connectors.registry import Resources, open_source, open_target
+from pca_ops.connectors.source import table_version_of
 from pca_ops.connectors.target import Target
 from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
 from pca_ops.engines.spark.catalog import Table, spark_type
 from pca_ops.engines.spark.cluster import Cluster
 from pca_ops.engines.spark.filtered_input import FilteredInput
+from pca_ops.engines.spark.lake_output import LakeOutput
 from pca_ops.engines.spark.overlap import refuse_table_overlaps
 from pca_ops.engines.spark.parquet_input import ParquetInput
 from pca_ops.engines.spark.parquet_output import ParquetOutput
@@ -24,8 +29,6 @@ from pca_ops.errors import OptionError
 from pca_ops.spec.job import Job
 from pca_ops.spec.locations import (
     DatabaseLocation,
-    PathListLocation,
-    PathLocation,
     SourceLocation,
     SparkTableLocation,
     filters_of,
@@ -38,8 +41,8 @@ class SparkEngine:
         for role, location in {"source": source, "target": target}.items():
             if isinstance(location, DatabaseLocation):
                 raise OptionError(
-                    f"The {role}, {location}, is in a database, and Spark reads and writes only Parquet and the tables "
-                    "of its catalog. Use one of those, or engine='local'."
+                    f"The {role}, {location}, is in a database, and Spark reads and writes only Parquet, Delta, "
+                    "Iceberg and the tables of its catalog. Use one of those, or engine='local'."
                 )
         self._job, self._cluster = job, Cluster(job.engine, connections, exits)
         tables = {
@@ -49,11 +52,13 @@ class SparkEngine:
         }
         refuse_table_overlaps(job, tables, connections)
 
+        resources = Resources(connections, Budget.of(job), exits)
         self._source: TableSource | ParquetSource
         if "source" in tables:
             self._source = TableSource(tables["source"])
-        elif isinstance(source, PathLocation | PathListLocation):
-            self._source = ParquetSource(connections.paths(source), Budget.of(job), connections.control, source.filters)
+        else:
+            self._source = cast(ParquetSource, open_source(source, resources))
+        self.source_version = table_version_of(self._source)
         self._source, self._filters = narrowed(self._source, filters_of(source))
         self.source_name, self.schema = str(self._source), self._source.schema
 
@@ -61,9 +66,12 @@ class SparkEngine:
         self._output: Output | None = None
         if "target" in tables:
             self.target = self._output = TableOutput(tables["target"])
-        elif isinstance(target, PathLocation):
-            self.target = ParquetTarget(connections.path(target), connections.control)
+        elif target:
+            self.target = open_target(target, resources)
+        if isinstance(self.target, ParquetTarget):
             self._output = ParquetOutput(self._cluster, self.target)
+        elif isinstance(self.target, LakeTarget):
+            self._output = LakeOutput(self.target)
 
     def rows(self, selection: Selection, many_passes: bool) -> SparkRows:
         if self._job.kernel and many_passes:

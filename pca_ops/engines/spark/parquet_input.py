@@ -56,7 +56,7 @@ class ParquetInput:
 
     def _task_inputs(self, firsts: list[int]) -> TaskInputs:
         groups = self._source.groups
-        starts = [0, *accumulate(group.rows for group in groups)]
+        starts = [0, *accumulate(map(self._source.rows_in, groups))]
         splits = _Splits(self._source.part(groups), [*firsts, len(groups)], [starts[first] for first in firsts])
         return TaskInputs(self._cluster.session.range(0, len(firsts), 1, len(firsts)), len(firsts), splits)
 

@@ -1,0 +1,1 @@
+"""Iceberg tables, whose catalogs and metadata PyIceberg handles."""

@@ -1,0 +1,1 @@
+"""What Delta and Iceberg share. Spark's executors import this, and so it imports neither format's library."""
