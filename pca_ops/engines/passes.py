@@ -25,7 +25,7 @@ from pca_ops.data.output import Findings, Scorer
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
 from pca_ops.engines.base import Staged, Tally
-from pca_ops.engines.threads import in_order, merge_all
+from pca_ops.engines.threads import in_order, merge_all, merge_alongside
 from pca_ops.errors import PCAError
 from pca_ops.linalg.categories import Categories
 from pca_ops.linalg.labels import Labels
@@ -35,6 +35,7 @@ from pca_ops.model.features import FeatureSchema, ListColumn
 
 _SAMPLE_ROWS = 500
 _SAMPLE_VALUES = 1_000_000
+_SLOW_MERGE_BYTES = 4_000_000  # Merging results of this size would keep the reading thread from feeding the others.
 
 Kept = Callable[[], tuple[Block, pa.RecordBatch]]
 
@@ -109,6 +110,8 @@ class LocalRows:
 
     def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
         work = _Work("Fitting", lambda block, keys: reduce(block), self._budget.workers(footprint), merge)
+        if self._kept is None and work.workers > 1 and footprint > _SLOW_MERGE_BYTES:
+            return merge_alongside(merge, self._pass(work))
         return merge_all(merge, self._pass(work))
 
     @contextmanager

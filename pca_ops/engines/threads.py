@@ -92,6 +92,16 @@ def merge_all(merge: Callable[[T, T], T], results: Generator[T | None]) -> T | N
     return merged
 
 
+def merge_alongside(merge: Callable[[T, T], T], results: Generator[T | None]) -> T | None:
+    """As `merge_all`, on a thread of its own, so that this one goes on reading. One result waits at most."""
+    with closing(results), ThreadPoolExecutor(1, "pca-merger") as merger:
+        merged: Future[T | None] = merger.submit(lambda: None)
+        for result in results:
+            merged = merger.submit(merge_optional, merge, merged.result(), result)
+            del result
+        return merged.result()
+
+
 @contextmanager
 def limited_to(threads: int) -> Iterator[None]:
     """Hold Arrow and BLAS to the job's threads. Left alone, they count the host's cores, not the container's."""
