@@ -73,6 +73,18 @@ def duckdb_file(folder: Path, rows: int, width: int) -> Path:
     return partial.rename(path)
 
 
+def daily_parquet(folder: Path, rows: int, width: int, days: int) -> str:
+    """The last so many days of 2026, in a folder each. They are links to one file, so that a year takes little room."""
+    path, partial = folder / f"{rows}-{width}-daily-{days}", folder / "partial"
+    if path.exists():
+        return str(path)
+    (folder / "day").mkdir(exist_ok=True)
+    for day in np.datetime64("2026-12-31") - np.arange(days):
+        (partial / f"ds={day}").mkdir(parents=True)
+        (partial / f"ds={day}/rows.parquet").hardlink_to(parquet(folder / "day", rows, width))
+    return str(partial.rename(path))
+
+
 def tables(rows: int, width: int, step: int = GROUP_ROWS, **options: object) -> Iterator[pa.Table]:
     return (table(min(step, rows - first), width, first, **options) for first in range(0, rows, step))
 

@@ -93,6 +93,19 @@ def window(folder: Path, out: Path) -> Iterator[Workload]:
     yield Workload(job, ("api", "pandas"), forget_the_fit, keeps_model=True, peer_job={"source": days})
 
 
+def week_of_a_year(folder: Path, out: Path, is_filtered: bool) -> Iterator[Workload]:
+    """The last 7 of 365 daily folders: by a filter, or from a lake that holds only those."""
+    lake = data.daily_parquet(folder, 50_000, 30, days=365 if is_filtered else 7)
+    source = {"path": lake, "filters": [["ds", ">=", "2026-12-25"]]} if is_filtered else lake
+    yield Workload(_job(out, source, 5), ("api",))
+
+
+def backfill(folder: Path, out: Path, days: int) -> Iterator[Workload]:
+    """Shuffled rows, each to its day's partition."""
+    source = data.grouped_parquet(folder, 2_000_000, 30, days)
+    yield Workload(_job(out, source, 5, target=str(out / "scores"), partition=["g"]), ("api",))
+
+
 def many_versions(folder: Path, out: Path) -> Iterator[Workload]:
     job = _job(out, data.parquet(folder, 10_000, 30), 5)
     for day in np.datetime64("2020-01-01") + np.arange(2000):
@@ -187,6 +200,11 @@ WORKLOADS: dict[str, Callable[[Path, Path], Iterator[Workload]]] = {
     "long-10x": partial(long_table, users=5_000_000),
     "long-10x-shuffled": partial(long_table, users=5_000_000, shuffled=True),
     "window": window,
+    "7-of-365-days": partial(week_of_a_year, is_filtered=True),
+    "7-days-alone": partial(week_of_a_year, is_filtered=False),
+    "10-partitions": partial(backfill, days=10),
+    "365-partitions": partial(backfill, days=365),
+    "5000-partitions": partial(backfill, days=5000),
     "kernel-20k": partial(files, shape=(20_000, 20, 10), peers=("kernel_pca",), kernel=_kernel(2000)),
     "kernel-20k-1000": partial(files, shape=(20_000, 20, 10), peers=("kernel_pca",), kernel=_kernel(1000)),
     "kernel-200k": partial(files, shape=(200_000, 20, 10), peers=("polars",), kernel=_kernel(2000)),

@@ -7,7 +7,16 @@ from itertools import accumulate
 from typing import Any
 
 PublicLocation = str | dict[str, Any]
-_OMITTED_WHEN_ABSENT = {"partition", "alignment", "drift", "window", "groups", "source_version", "target_version"}
+_OMITTED_WHEN_ABSENT = {
+    "partition",
+    "partitions",
+    "alignment",
+    "drift",
+    "window",
+    "groups",
+    "source_version",
+    "target_version",
+}
 
 
 @dataclass
@@ -35,6 +44,7 @@ class Result:
     loadings: PublicLocation | None = None
     seconds: float = 0.0
     partition: dict[str, Any] | None = None
+    partitions: dict[str, Any] | None = None
     alignment: dict[str, Any] | None = None
     drift: dict[str, Any] | None = None
     window: dict[str, Any] | None = None
@@ -56,6 +66,8 @@ class Result:
             f"Read {self.rows_read:,} rows, dropped {self.rows_dropped:,} and wrote {self.rows_written:,} "
             f"in {self.seconds:.2f} s ({rate:,.0f} rows/s)."
         ]
+        if self.partitions:
+            lines.append("The rows are in {count:,} partitions, from {first} to {last}.".format(**self.partitions))
         if self.model_version is not None:
             lines += [
                 f"{'Fitted' if self.fitted else 'Used'} model version {self.model_version}: "

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from pca_ops.spec.locations import Location
     from pca_ops.spec.mappings import ModelLike, TargetLike
 
-_EVENT_FIELDS = ("model_version", "fitted", "rows_written", "n_components", "partition")
+_EVENT_FIELDS = ("model_version", "fitted", "rows_written", "n_components", "partition", "partitions")
 _MOST_RATIOS = 100
 
 

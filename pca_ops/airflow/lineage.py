@@ -87,6 +87,11 @@ def _columns(run: Outcome, layout: Layout, version: Version, origins: Origins) -
         key.name: fields([key.name], "IDENTITY" if origins.is_copy(key.name) else "TRANSFORMATION")
         for key in layout.keys
     }
-    not_derived = {*lineage, *layout.partition, VERSION_COLUMN, *(field.name for field in layout.values[MOST_COLUMNS:])}
+    not_derived = {
+        *lineage,
+        *layout.partition_columns,
+        VERSION_COLUMN,
+        *(field.name for field in layout.values[MOST_COLUMNS:]),
+    }
     lineage |= {name: derived for name in layout.schema.names if name not in not_derived}
     return columns.ColumnLineageDatasetFacet({name: entry for name, entry in lineage.items() if entry.inputFields})

@@ -108,7 +108,7 @@ class PCAOperator(BaseOperator):
     :param memory: Working memory. Default: 512MB.
     :param threads: Threads; by default, the CPUs that the process may use.
     :param on_empty: What a source with no rows leads to. Default: skip.
-    :param partition: Column values that mark the rows which this run replaces.
+    :param partition: Column values that mark the rows which this run replaces, or columns to split the rows by.
     :param as_of: The date for which a version is chosen or takes effect.
     :param model_version: A number, a tag or latest, in place of the version in force.
     :param align: How a refit follows the last fit. Default: match.
@@ -153,7 +153,7 @@ class PCAOperator(BaseOperator):
         memory: int | Late = None,
         threads: int | Late = None,
         on_empty: Literal["skip", "fail", "clear"] | Late = None,
-        partition: Mapping[str, Any] | Late = None,
+        partition: Mapping[str, Any] | Sequence[Any] | Late = None,
         as_of: date | Late = None,
         model_version: int | Late = None,
         align: Literal["match", "procrustes", "none"] | Late = None,

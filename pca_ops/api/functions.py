@@ -72,7 +72,7 @@ def run(
     memory: str | int | None = None,
     threads: int | None = None,
     on_empty: Literal["skip", "fail", "clear"] | None = None,
-    partition: Mapping[str, Any] | None = None,
+    partition: Mapping[str, Any] | Sequence[Any] | None = None,
     as_of: date | str | None = None,
     model_version: int | str | None = None,
     align: Literal["match", "procrustes", "none"] | None = None,
@@ -111,7 +111,7 @@ def run(
     :param memory: Working memory. Default: 512MB.
     :param threads: Threads; by default, the CPUs that the process may use.
     :param on_empty: What a source with no rows leads to. Default: skip.
-    :param partition: Column values that mark the rows which this run replaces.
+    :param partition: Column values that mark the rows which this run replaces, or columns to split the rows by.
     :param as_of: The date for which a version is chosen or takes effect.
     :param model_version: A number, a tag or latest, in place of the version in force.
     :param align: How a refit follows the last fit. Default: match.

@@ -77,6 +77,8 @@ class _Flag:
             return given
         if not self.takes_names or (self.takes_pairs and any(map(_is_pair, given))):
             return self._merged(given, in_file)
+        if self.option == "partition" and not isinstance(from_text(given[0]), list):  # It takes no lone name.
+            return [name.strip() for entry in given for name in entry.split(",")]
         if len(given) == 1:
             return given[0]  # It may be a whole list, as text.
         return list(given)

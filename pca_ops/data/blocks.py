@@ -10,6 +10,7 @@ import pyarrow as pa
 from pca_ops.data.arrays import from_vector, to_matrix, to_vector
 from pca_ops.data.groups import to_groups
 from pca_ops.data.levels import to_categories
+from pca_ops.data.partitions import HeldPartitions
 from pca_ops.data.selection import Selection, check_width
 from pca_ops.data.sparse import to_sparse
 from pca_ops.errors import DataError, listed
@@ -30,6 +31,7 @@ class Encoded:
     block: Block
     keys: pa.RecordBatch
     gaps: Array | None  # if there were any: how many values each feature lacked, and how many of those are filled
+    partitions: HeldPartitions | None = None  # where each row is in its own, those of the dropped rows too
 
 
 def encode(
@@ -66,7 +68,7 @@ def encode(
     keys = batch.select(selection.keys)
     if selection.keys and len(block.values) < len(values):
         keys = keys.take(from_vector(block.positions - start))
-    return Encoded(block, keys, gaps)
+    return Encoded(block, keys, gaps, HeldPartitions.of(batch, selection.split_by) if selection.split_by else None)
 
 
 def checked(block: Block, selection: Selection, where: str) -> tuple[Block, Array | None]:

@@ -17,7 +17,7 @@ from pca_ops.data.sparse import is_vector, sparse_value_type
 from pca_ops.errors import DataError, OptionError, listed, suggestion
 from pca_ops.model.features import FeatureSchema, ListColumn, NumberColumns, Part, SparseColumn
 from pca_ops.spec.model_options import ModelOptions, Pivot
-from pca_ops.spec.partition import Partition
+from pca_ops.spec.partition import Partition, PartitionColumns
 from pca_ops.spec.prepare import Rule, is_glob, missing_by_column
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
@@ -46,7 +46,10 @@ class Columns:
         partition: Partition | None = None,
     ) -> Selection:
         """A stored model's features if there is one, else those that the options name."""
-        partition = partition or Partition()
+        partition = Partition() if partition is None else partition
+        split_by = partition.columns if isinstance(partition, PartitionColumns) else ()
+        for name in split_by:
+            self._require(name, "partition")
         if stored and stored.sparse and not keys:
             keys = stored.sparse.keys
         keys = self._exact(keys, "keys")
@@ -54,10 +57,10 @@ class Columns:
         sources = self.sources(options.prepare)
         known = self.renamed(sources)
         if options.pivot:
-            long = self._long_table(options.pivot, options, keys, partition)
+            long = self._long_table(options.pivot, options, keys, [*partition, *split_by])
             schema = stored or long
         else:
-            schema = known._as_stored(stored) if stored else known.features(options, [*keys, *partition])
+            schema = known._as_stored(stored) if stored else known.features(options, [*keys, *partition, *split_by])
         if schema.sparse:
             check_sparse(options)
         features = schema.renamed(sources)
@@ -74,8 +77,9 @@ class Columns:
             float32=bool(kinds) and kinds <= {pa.float32(), pa.float16()},
             missing=options.missing,
             weight=weight,
-            keys=list(dict.fromkeys([*keys, *schema.groups, *present])),
+            keys=list(dict.fromkeys([*keys, *schema.groups, *present, *split_by])),
             partition=present,
+            split_by=split_by,
             missing_by_column={sources.get(column, column): missing for column, missing in by_column.items()},
             model_names={sources[name]: name for name in schema.all_columns if name in sources},
             pivot=options.pivot,
@@ -167,7 +171,7 @@ class Columns:
                 return SparseColumn(name, is_vector(self._types[name]))
         return None
 
-    def _long_table(self, pivot: Pivot, options: ModelOptions, keys: list[str], partition: Partition) -> FeatureSchema:
+    def _long_table(self, pivot: Pivot, options: ModelOptions, keys: list[str], partition: list[str]) -> FeatureSchema:
         read = [pivot.columns, *filter(None, [pivot.values])]
         for name in read:
             self._require(name, "pivot")

@@ -49,14 +49,16 @@ class Layout:
     def of(cls, job: Job, selection: Selection, keys: pa.Schema | None, n_components: int | None) -> Self:
         """`keys` are the types of the selection's keys, where they are known."""
         read = [pa.field(name, pa.null()) for name in selection.keys] if keys is None else list(keys)
+        typed = {name: pa.field(name, pa.string()) for name in job.split_by}
+        typed |= {
+            field.name: field
+            for field in read
+            if field.name in job.partition_columns and any(test(field.type) for test in _KEPT_PARTITION_TYPES)
+        }
         layout = cls(
-            keys=[field for field in read if field.name not in job.partition],
+            keys=[field for field in read if field.name not in job.partition_columns],
             partition=job.partition,
-            typed_partition={
-                field.name: field
-                for field in read
-                if field.name in job.partition and any(test(field.type) for test in _KEPT_PARTITION_TYPES)
-            },
+            typed_partition=typed,
             values=_value_fields(job, selection, n_components),
             monitored=job.monitor is not None,
             groups=selection.features.groups,
@@ -65,11 +67,16 @@ class Layout:
             raise OptionError(f"The output would have two columns called {listed(twice)}. Rename the source's.")
         return layout
 
+    @property
+    def partition_columns(self) -> list[str]:
+        """Where the partition has no values, all its columns are the source's."""
+        return list(self.partition or self.typed_partition)
+
     @cached_property
     def schema(self) -> pa.Schema:
         partition = [
-            self.typed_partition.get(name) or pa.field(name, repeated(value, 0).type)
-            for name, value in self.partition.items()
+            self.typed_partition.get(name) or pa.field(name, repeated(self.partition[name], 0).type)
+            for name in self.partition_columns
         ]
         keys = [field.with_metadata({**(field.metadata or {}), KEY: b"1"}) for field in [*self.keys, *partition]]
         monitor = _MONITOR_FIELDS.items() if self.monitored else []
@@ -152,7 +159,7 @@ class Scorer:
         unseen = self.version.projection.count_unseen(block)
         columns = [
             *(cast_exactly(keys.column(field.name), field) for field in self.layout.keys),
-            *(self._partition_column(name, keys, len(block.values)) for name in self.layout.partition),
+            *(self._partition_column(name, keys, len(block.values)) for name in self.layout.partition_columns),
             *values,
             repeated(self.version.number, len(block.values)),
         ]

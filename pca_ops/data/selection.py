@@ -30,6 +30,7 @@ class Selection:
     weight: str | None = None
     keys: list[str] = field(default_factory=list)  # with those of the partition's columns that the source has
     partition: Partition = field(default_factory=Partition)  # only the columns that the source has
+    split_by: tuple[str, ...] = ()  # the keys whose values put each row in a partition of its own
     missing_by_column: dict[str, str] = field(default_factory=dict)  # where a column's rule overrides `missing`
     model_names: dict[str, str] = field(default_factory=dict)  # of the columns that the model knows by another
     pivot: Pivot | None = None  # The source is then a long table, from which `long` is read.

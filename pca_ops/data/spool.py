@@ -19,6 +19,7 @@ from pca_ops.linalg.rows import Array
 from pca_ops.linalg.sparse import SparseRows
 
 _MAPPING = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)  # Linux can map all pages in one call.
+_LENGTH_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -92,10 +93,7 @@ class Spool:
         """Set a batch aside."""
         if not batch.num_columns:
             return lambda: batch
-        encoded = pa.BufferOutputStream()
-        with pa.ipc.new_stream(encoded, batch.schema) as writer:
-            writer.write_batch(batch)
-        data = encoded.getvalue()  # Even in memory, a copy: a driver's column keeps its whole batch alive.
+        data = _encoded(batch)  # Even in memory, a copy: a driver's column keeps its whole batch alive.
         if self._take_memory(data.size):
             return lambda: pa.ipc.open_stream(data).read_next_batch()
         region = self._region(data.size)
@@ -129,6 +127,41 @@ class Spool:
             file = self._files[thread]
             in_whole_pages = size + -size % mmap.ALLOCATIONGRANULARITY
             return _Region(file, file.seek(in_whole_pages, os.SEEK_CUR) - in_whole_pages, size)
+
+
+class BatchFile:
+    """Batches in one temporary file. Each costs no memory but its offset, however many there are."""
+
+    def __init__(self) -> None:
+        with _using_the_disk():
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._end = 0
+
+    def append(self, batch: pa.RecordBatch) -> int:
+        """Returns the offset for `read`."""
+        data, offset = _encoded(batch), self._end
+        region = _Region(self._file, offset, _LENGTH_BYTES + data.size)
+        region.write(pa.py_buffer(data.size.to_bytes(_LENGTH_BYTES)))
+        region.write(data, _LENGTH_BYTES)
+        self._end += region.size
+        return offset
+
+    def read(self, offset: int) -> pa.RecordBatch:
+        with _using_the_disk():
+            size = int.from_bytes(os.pread(self._file.fileno(), _LENGTH_BYTES, offset))
+            data = os.pread(self._file.fileno(), size, offset + _LENGTH_BYTES)
+        return pa.ipc.open_stream(data).read_next_batch()
+
+    def close(self) -> None:
+        """Remove the file."""
+        self._file.close()
+
+
+def _encoded(batch: pa.RecordBatch) -> pa.Buffer:
+    encoded = pa.BufferOutputStream()
+    with pa.ipc.new_stream(encoded, batch.schema) as writer:
+        writer.write_batch(batch)
+    return encoded.getvalue()
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import pyarrow as pa
 from pca_ops.connectors.source import TableVersion
 from pca_ops.connectors.target import Replacement, Target
 from pca_ops.data.output import Findings, Scorer
+from pca_ops.data.partitions import HeldPartitions
 from pca_ops.data.selection import Selection
 from pca_ops.fitting.drift import Gaps
 from pca_ops.linalg.rows import Array, Rows, merge_optional
@@ -28,11 +29,13 @@ class Tally:
     dropped: int = 0
     sample: Sample | None = None  # for the report's scatter
     gaps_by_feature: Array | None = None
+    partitions: HeldPartitions | None = None
 
     def merge(self, other: Tally) -> Tally:
         sample = merge_optional(Sample.merge, self.sample, other.sample)
         gaps = merge_optional(np.add, self.gaps_by_feature, other.gaps_by_feature)
-        return Tally(self.read + other.read, self.dropped + other.dropped, sample, gaps)
+        partitions = merge_optional(HeldPartitions.merge, self.partitions, other.partitions)
+        return Tally(self.read + other.read, self.dropped + other.dropped, sample, gaps, partitions)
 
     def gaps(self, schema: FeatureSchema) -> Gaps:
         """The gaps of each source column."""

@@ -9,8 +9,10 @@ from pca_ops.connectors.overlap import refuse_overlaps
 from pca_ops.connectors.registry import Resources, open_source, open_target
 from pca_ops.connectors.source import table_version_of
 from pca_ops.data.budget import Budget
+from pca_ops.data.partitions import PartitionSpool
 from pca_ops.data.selection import Selection
 from pca_ops.engines.passes import LocalRows
+from pca_ops.engines.split import SplitRows
 from pca_ops.engines.threads import limited_to
 from pca_ops.errors import TargetError
 from pca_ops.spec.job import Job
@@ -23,6 +25,7 @@ class LocalEngine:
     def __init__(self, job: Job, source: SourceLocation, connections: Connections, exits: ExitStack) -> None:
         self._budget, self._control, self._exits = Budget.of(job), connections.control, exits
         exits.enter_context(limited_to(self._budget.threads))
+        self._summarizes_each = job.summarizes and bool(job.split_by)
         refuse_overlaps(job, connections)
         resources = Resources(connections, self._budget, exits)
         self._source = self._filtered = open_source(source, resources)
@@ -43,4 +46,8 @@ class LocalEngine:
 
             source = self._exits.enter_context(closing(PivotSource(source, selection, self._budget, self._control)))
         rows = LocalRows(source, selection, self._budget, self._control, many_passes)
-        return self._exits.enter_context(closing(rows))
+        self._exits.enter_context(closing(rows))
+        if not self._summarizes_each or rows.is_empty():
+            return rows
+        spool = self._exits.enter_context(closing(PartitionSpool(selection.split_by, self._budget.memory)))
+        return self._exits.enter_context(closing(SplitRows(source, rows, spool, self._budget, self._control)))

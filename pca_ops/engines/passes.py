@@ -125,6 +125,15 @@ class LocalRows:
             rows._kept = [kept for kept in in_order(tasks, threads, threads) if kept]
             yield rows
 
+    def give_unread(self, stage: str, take: Callable[[Chunk], None]) -> None:
+        """Give away the source's chunks as they are, in place of any pass."""
+        self._control.begin(stage, self.count())
+        with self._blaming_changes():
+            for chunk in as_chunks(self._pieces()):
+                take(chunk)
+                self._control.advance(chunk.rows)
+        self._source.verify()
+
     def only_groups(self) -> AbstractContextManager[LocalRows | None]:
         if not isinstance(self._source, Peekable):  # Any other may give other rows when it is asked again.
             return nullcontext()
@@ -267,7 +276,7 @@ class LocalRows:
             self._key_types.append(keys.schema)
         dropped = chunk.rows - len(block.values)
         sample = self._sample_of(block, done.tally.sample)
-        done.tally = done.tally.merge(Tally(chunk.rows, dropped, sample, encoded.gaps))
+        done.tally = done.tally.merge(Tally(chunk.rows, dropped, sample, encoded.gaps, encoded.partitions))
         if dropped == chunk.rows:
             return
         if self._spools:

@@ -34,7 +34,7 @@ def check_features(job: Job, version: Version, columns: Columns) -> None:
     """Raise if the job names other features. The fit's own patterns always agree, even if they now match more."""
     options, schema = version.projection.options, version.projection.schema
     stored = schema.all_columns
-    reserved = {*job.keys, *job.partition} - set(stored)
+    reserved = {*job.keys, *job.partition_columns} - set(stored)
     columns = columns.renamed(columns.sources(job.prepare))
     given: dict[str, Any] = {name: getattr(job, name) for name in _PATTERNS & job.model_fields_set}
     if all(value == getattr(options, name) for name, value in given.items()):

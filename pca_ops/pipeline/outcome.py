@@ -23,6 +23,7 @@ from pca_ops.pipeline.publish import Publication
 from pca_ops.result import PublicLocation, Result
 from pca_ops.spec.job import Job
 from pca_ops.spec.locations import TableLocation
+from pca_ops.spec.partition import Partition
 from pca_ops.store.versions import ModelStore
 
 _MOST_COLUMNS = 100  # in a count by column, so that the result stays small
@@ -76,6 +77,7 @@ class Outcome:
             rows_dropped=tally.dropped,
             values_filled=largest(columns, filled, _MOST_COLUMNS),
             n_features=read.width + len(schema.categories),
+            partitions=_span(tally.partitions.in_order()) if tally.partitions else None,
         )
 
     def with_version(self, choice: Choice, store: ModelStore, rows: SourceRows | None) -> Outcome:
@@ -134,3 +136,7 @@ class Outcome:
 
             return target.public(table=str(TableName.parse(target.table).with_suffix(kind)))
         return store.blobs.table_location(kind, version)
+
+
+def _span(partitions: list[Partition]) -> dict[str, object]:
+    return {"count": len(partitions), "first": partitions[0].name, "last": partitions[-1].name}

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from pca_ops.connectors.connections import Connections
 from pca_ops.control import log
 from pca_ops.data.columns import Columns
+from pca_ops.data.spool import Spool
 from pca_ops.engines.base import Engine, SourceRows
 from pca_ops.engines.local import LocalEngine
 from pca_ops.errors import DataError, DriftError
@@ -16,6 +17,7 @@ from pca_ops.pipeline.fit import commit
 from pca_ops.pipeline.gate import ACCEPTING
 from pca_ops.pipeline.history import version_before
 from pca_ops.pipeline.outcome import Outcome
+from pca_ops.pipeline.partitions import SplitTarget, partitions_of, taking_many
 from pca_ops.pipeline.plan import Plan, make_plan
 from pca_ops.pipeline.publish import (
     check_before_reading,
@@ -26,6 +28,7 @@ from pca_ops.pipeline.stages import Stages
 from pca_ops.pipeline.window import fit_window
 from pca_ops.spec.job import Job
 from pca_ops.spec.locations import SourceLocation
+from pca_ops.spec.partition import Partition
 from pca_ops.store.versions import ModelStore
 
 _MOST_SEARCHED = 50  # versions, for one that fits a job's options
@@ -57,14 +60,28 @@ def _run(job: Job, connections: Connections) -> Outcome:
         return Outcome.of(job).with_version(commit(job, store, fit, None), store, None)
     with ExitStack() as exits:
         engine = _open_engine(job, job.source, connections, exits)
-        entry = store.summaries.entry_for(job.partition, job.as_of) if job.summarizes else None
+        entries = store.summaries.entries_for([job.partition], job.as_of) if job.summarizes and job.partition else []
         if not (rows := _open_rows(plan, engine, store)):
             return _without_rows(plan, engine, store).with_table_versions(engine)
+        target = SplitTarget(engine.target, job, rows) if engine.target and job.split_by else engine.target
+        if job.summarizes and job.split_by:
+            entries = store.summaries.entries_for(partitions_of(rows), job.as_of)
+            plan = _up_to(entries[-1].partition, plan, store)
+        spool = exits.enter_context(closing(Spool(0)))
         try:
-            return Stages(plan, store, rows, engine.target, connections.control).run(entry).with_table_versions(engine)
+            stages = Stages(plan, store, rows, target, connections.control, spool)
+            return stages.run(entries).with_table_versions(engine)
         except DataError:
             refuse_all_dropped(rows)
             raise
+
+
+def _up_to(newest: Partition, plan: Plan, store: ModelStore) -> Plan:
+    """A refit on many partitions stands among the versions where a run of the newest would."""
+    if not plan.job.refits:
+        return plan
+    alone, in_force = version_before(plan.job.model_copy(update={"partition": newest}), store)
+    return make_plan(plan.job.dated(alone.as_of), in_force)
 
 
 def _open_engine(job: Job, source: SourceLocation, connections: Connections, exits: ExitStack) -> Engine:
@@ -80,7 +97,9 @@ def _open_rows(plan: Plan, engine: Engine, store: ModelStore) -> SourceRows | No
     if not engine.schema:
         return None
     selection = plan.select(Columns(engine.schema, engine.source_name))
-    if engine.target:
+    if engine.target and plan.job.split_by:  # What the target may hold depends on the source's partitions.
+        taking_many(engine.target, plan.job)
+    elif engine.target:
         check_before_reading(plan, engine.target, selection, store)
     rows = engine.rows(selection, many_passes=plan.reads_again)
     return None if rows.is_empty() else rows

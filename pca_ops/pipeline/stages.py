@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pca_ops.connectors.target import Target
 from pca_ops.control import Control
+from pca_ops.data.spool import Spool
 from pca_ops.engines.base import SourceRows
 from pca_ops.model.version import Version
 from pca_ops.pipeline.fit import Choice, commit, fit_rows
@@ -17,7 +18,7 @@ from pca_ops.pipeline.publish import (
     check_before_commit,
     publish,
 )
-from pca_ops.pipeline.window import OwnSummary, fit_window, summarize
+from pca_ops.pipeline.window import OwnSummaries, fit_window, summarize
 from pca_ops.store.summaries import SummaryEntry
 from pca_ops.store.versions import ModelStore
 
@@ -31,32 +32,33 @@ class Stages:
     rows: SourceRows
     target: Target | None
     control: Control
+    spool: Spool  # for summaries, until they are stored
 
-    def run(self, entry: SummaryEntry | None) -> Outcome:
-        """`entry` is where the partition's summary goes, if the job stores one."""
+    def run(self, entries: list[SummaryEntry]) -> Outcome:
+        """`entries` are where the partitions' summaries go, if the job stores any."""
         if self.plan.reused:
-            return self._reuse(self.plan.reused, entry)
+            return self._reuse(self.plan.reused, entries)
         verdict = self._judge_in_advance()
         if verdict and verdict.refused:
             return self._refused(verdict)
         if self.plan.fits:
-            return self._fit(entry, has_passed=verdict is not None)
-        assert entry, "a job that neither fits nor reuses only summarises"
-        self._store_summary(summarize(self.plan.job, self.rows, entry))
+            return self._fit(entries, has_passed=verdict is not None)
+        assert entries, "a job that neither fits nor reuses only summarises"
+        self._store_summary(summarize(self.plan.job, self.rows, entries, self.spool))
         return Outcome.of(self.plan.job).with_rows(self.rows).with_verdict(verdict)
 
-    def _reuse(self, version: Version, entry: SummaryEntry | None) -> Outcome:
+    def _reuse(self, version: Version, entries: list[SummaryEntry]) -> Outcome:
         job = self.plan.job
         judge = judge_of(version, job.monitor, self.rows.selection.schema) if job.monitor else None
-        own = summarize(job, self.rows, entry) if entry else None
+        own = summarize(job, self.rows, entries, self.spool) if entries else None
         outcome = self._transform(Choice(version, fitted=False), judge)
         if own and outcome.result.rows_written:
-            self.store.summaries.put(own.entry, own.content)
+            own.put_in(self.store.summaries)
         return outcome
 
-    def _fit(self, entry: SummaryEntry | None, has_passed: bool) -> Outcome:
+    def _fit(self, entries: list[SummaryEntry], has_passed: bool) -> Outcome:
         job, read = self.plan.job, self.rows.selection.schema
-        own = summarize(job, self.rows, entry) if entry else None
+        own = summarize(job, self.rows, entries, self.spool) if entries else None
         fit = fit_window(self.plan, self.store.summaries, own) if own else fit_rows(self.plan, self.rows)
         if job.monitor and self.plan.is_gated and not has_passed:  # With no limits in force, the fit judges itself.
             verdict = judge_of(fit, job.monitor, read).examine(self.rows)
@@ -101,9 +103,9 @@ class Stages:
             return outcome
         return outcome.with_figures(rows_written=outcome.result.rows_read - outcome.result.rows_dropped)
 
-    def _store_summary(self, own: OwnSummary) -> None:
+    def _store_summary(self, own: OwnSummaries) -> None:
         self.control.check()
-        self.store.summaries.put(own.entry, own.content)
+        own.put_in(self.store.summaries)
 
     def _outcome(self, choice: Choice) -> Outcome:
         return Outcome.of(self.plan.job).with_rows(self.rows).with_version(choice, self.store, self.rows)

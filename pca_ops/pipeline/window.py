@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
 
 from pca_ops.control import log
 from pca_ops.data.columns import Columns
+from pca_ops.data.spool import Spool
 from pca_ops.engines.base import SourceRows
+from pca_ops.engines.split import SplitRows
 from pca_ops.errors import DataError, ModelError, listed
 from pca_ops.fitting.calibrate import calibrate_on_summaries
 from pca_ops.fitting.drift import Gaps, with_gap_shares
@@ -29,24 +32,56 @@ from pca_ops.model.projection import Projection
 from pca_ops.model.version import Fit
 from pca_ops.pipeline.groups import fit_groups, grouping_read
 from pca_ops.pipeline.plan import Plan
+from pca_ops.pipeline.publish import refuse_all_dropped
 from pca_ops.spec.job import Job
 from pca_ops.spec.model_options import GroupBy
-from pca_ops.store.format import PartitionSummary
+from pca_ops.store.format import PartitionSummary, decode_summary, encode_summary
 from pca_ops.store.summaries import SummaryEntry, SummaryStore
 
 _MOST_LEVELS = 2000  # in one summary
 
 
 @dataclass(frozen=True)
-class OwnSummary:
-    """The summary of the run's partition, which is stored only once the run is known to go through."""
+class OwnSummaries:
+    """The summaries of the run's partitions, which are stored only once the run is known to go through."""
 
-    entry: SummaryEntry
-    content: PartitionSummary
+    entries: list[SummaryEntry]  # oldest first
+    contents: dict[str, Callable[[], PartitionSummary]]  # by key
+
+    def put_in(self, summaries: SummaryStore) -> None:
+        summaries.put((entry, self.contents[entry.key]()) for entry in self.entries)
 
 
-def summarize(job: Job, rows: SourceRows, entry: SummaryEntry) -> OwnSummary:
-    """The summary of a run's rows."""
+def summarize(job: Job, rows: SourceRows, entries: list[SummaryEntry], spool: Spool) -> OwnSummaries:
+    """The summary of each of a run's partitions. Where there are many, they wait in the spool."""
+    if not isinstance(rows, SplitRows):
+        content = _summary(job, rows)
+        return OwnSummaries(entries, {entries[0].key: lambda: content})
+    contents: dict[str, Callable[[], PartitionSummary]] = {}
+    for entry in entries:
+        with rows.of(entry.partition) as own, _naming(entry, own):
+            encoded = np.frombuffer(encode_summary(_summary(job, own)), np.uint8)
+        contents[entry.key] = partial(_fetched, spool.keep_array(encoded), entry)
+    return OwnSummaries(entries, contents)
+
+
+def _fetched(fetch: Callable[[], Array], entry: SummaryEntry) -> PartitionSummary:
+    return decode_summary(fetch().tobytes(), f"The summary of {entry.name}")
+
+
+@contextmanager
+def _naming(entry: SummaryEntry, rows: SourceRows) -> Iterator[None]:
+    """Says which of many partitions an error is in."""
+    try:
+        try:
+            yield
+        finally:
+            refuse_all_dropped(rows)
+    except DataError as error:
+        raise DataError(f"In the partition {entry.name}: {error}") from None
+
+
+def _summary(job: Job, rows: SourceRows) -> PartitionSummary:
     read = rows.selection
     fitter = Fitter(job, read.schema, read.float32).learn_levels(rows, pools=False)
     if fitter.encode and len(fitter.encode.names) > _MOST_LEVELS:
@@ -59,18 +94,22 @@ def summarize(job: Job, rows: SourceRows, entry: SummaryEntry) -> OwnSummary:
     content = PartitionSummary(summary, read.schema, read.float32, job.weight, gaps, tails, job.prepare, fitter.encode)
     if read.schema.groups:
         content = replace(content, groups=PartitionGroups.of(fitter, grouping_read(rows), fitter.prepared(rows)))
-    return OwnSummary(entry, content)
+    return content
 
 
-def fit_window(plan: Plan, summaries: SummaryStore, own: OwnSummary | None) -> Fit:
-    """Fit on the features of the run's own summary; without a source, on those of the newest."""
+def fit_window(plan: Plan, summaries: SummaryStore, own: OwnSummaries | None) -> Fit:
+    """Fit on the features of the run's newest summary; without a source, on those of the newest."""
     job, size = plan.job, plan.job.window or 1
-    entries = _up_to(own.entry, summaries.entries()) if own else _up_to_date(job, summaries.entries())
+    entries = _up_to(own.entries, summaries.entries()) if own else _up_to_date(job, summaries.entries())
     entries = entries[-size:]
     if not entries:
         until = f" dated up to {job.as_of:%Y-%m-%d %H:%M}" if job.as_of else ""
         raise ModelError(f"{job.model} has no summary{until} to fit on. Store some with mode='summarize'.")
-    newest = own.content if own else summaries.load(entries[-1])
+
+    def load(entry: SummaryEntry) -> PartitionSummary:
+        return own.contents[entry.key]() if own and entry.key in own.contents else summaries.load(entry)
+
+    newest = load(entries[-1])
     taken_over: dict[str, object] = {
         "weight": job.weight or newest.weight,
         "prepare": job.prepare if own else newest.prepare | job.prepare,
@@ -84,7 +123,7 @@ def fit_window(plan: Plan, summaries: SummaryStore, own: OwnSummary | None) -> F
     def checked() -> Iterator[PartitionSummary]:
         """Read anew for each use, since together they may not fit in memory."""
         for entry in entries:
-            stored = newest if entry is entries[-1] else summaries.load(entry)
+            stored = newest if entry is entries[-1] else load(entry)
             if problem := _misfit(stored, schema, options):
                 raise ModelError(f"The summary of {entry.name} {problem}. Rerun that partition with mode='summarize'.")
             gaps[entry.name] = stored.gaps
@@ -118,10 +157,11 @@ def fit_window(plan: Plan, summaries: SummaryStore, own: OwnSummary | None) -> F
     return Fit(with_gap_shares(model, list(filter(None, gaps.values()))), window)
 
 
-def _up_to(own: SummaryEntry, entries: list[SummaryEntry]) -> list[SummaryEntry]:
-    """The run's partition and those before it, so that a rerun fits on the same ones whatever has run since."""
-    others = (entry for entry in entries if entry.partition.label != own.partition.label)
-    return [*(entry for entry in others if entry.position < own.position), own]
+def _up_to(own: list[SummaryEntry], entries: list[SummaryEntry]) -> list[SummaryEntry]:
+    """The run's partitions and those before its newest, so that a rerun fits on the same whatever has run since."""
+    labels = {entry.partition.label for entry in own}
+    earlier = [entry for entry in entries if entry.partition.label not in labels and entry.position < own[-1].position]
+    return sorted([*earlier, *own], key=lambda entry: entry.position)
 
 
 def _up_to_date(job: Job, entries: list[SummaryEntry]) -> list[SummaryEntry]:

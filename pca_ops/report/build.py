@@ -83,6 +83,8 @@ def _run_facts(job: Job, result: Result) -> list[tuple[str, str]]:
         facts["Source"] = str(job.source)
     if job.transforms and job.target:
         facts["Target"] = str(job.target)
+    if result.partitions:
+        facts["Partitions"] = "{count:,}, from {first} to {last}".format(**result.partitions)
     if result.partition:
         facts["Partition"] = ", ".join(f"{name} = {value}" for name, value in result.partition.items())
     return [(name, storable(text)) for name, text in facts.items()]

@@ -9,9 +9,9 @@ from pydantic import Field, model_validator
 
 from pca_ops.spec.base import Options
 from pca_ops.spec.engine import EngineOptions
-from pca_ops.spec.locations import Location, ModelOption, SourceOption, SparkTableLocation, TargetOption
+from pca_ops.spec.locations import Location, ModelOption, SourceOption, SparkTableLocation, TargetOption, paths_of
 from pca_ops.spec.model_options import ModelOptions
-from pca_ops.spec.partition import PartitionOption
+from pca_ops.spec.partition import PartitionColumns, PartitionOption
 from pca_ops.spec.values import Memory, Moment, Names, Tag, VersionChoice, moment
 
 
@@ -94,7 +94,9 @@ class Job(FitOptions):
     )
     on_empty: Literal["skip", "fail", "clear"] = Field("skip", description="What a source with no rows leads to.")
     partition: PartitionOption = Field(
-        {}, validate_default=True, description="Column values that mark the rows which this run replaces."
+        {},
+        validate_default=True,
+        description="Column values that mark the rows which this run replaces, or columns to split the rows by.",
     )
     as_of: Moment | None = Field(None, description="The date for which a version is chosen or takes effect.")
     model_version: VersionChoice | None = Field(
@@ -130,6 +132,15 @@ class Job(FitOptions):
         return self.source is not None and (self.mode == "summarize" or self.window is not None)
 
     @property
+    def split_by(self) -> tuple[str, ...]:
+        """The columns whose values put each row in a partition, where `partition` gives no values."""
+        return self.partition.columns if isinstance(self.partition, PartitionColumns) else ()
+
+    @property
+    def partition_columns(self) -> list[str]:
+        return list(self.split_by or self.partition)
+
+    @property
     def locations(self) -> list[Location]:
         return [location for location in (self.source, self.target, self.model) if location]
 
@@ -150,10 +161,25 @@ class Job(FitOptions):
         return self
 
     @model_validator(mode="after")
+    def _many_partitions_allow_the_rest(self) -> Self:
+        if not self.split_by:
+            return self
+        self._refuse("has no partition to clear when 'partition' only lists columns", on_empty="clear")
+        if self.engine.type == "spark":
+            raise ValueError(
+                "option 'partition' lists columns with no values, which needs engine='local'. On Spark, write one "
+                "partition in a run, and select its rows with the source's 'filters'"
+            )
+        is_file = any(place.path.lower().rstrip("/").endswith(".parquet") for place in paths_of(self.target))
+        if is_file and self.transforms:
+            raise ValueError("option 'partition' lists columns, and a .parquet file holds one partition. Use a folder")
+        return self
+
+    @model_validator(mode="after")
     def _options_agree(self) -> Self:
         if self.refits and self.model_version:
             raise ValueError(f"option 'model_version' picks a stored model, but mode={self.mode!r} fits a new one")
-        if self.summarizes and not self.partition:
+        if self.summarizes and not self.partition_columns:
             raise ValueError("option 'partition' is required to store a summary: it names the summary")
         if self.window or self.mode == "summarize":
             self._refuse("cannot be exact on stored summaries (option 'window')", missing="mean", solver="randomized")

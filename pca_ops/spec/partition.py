@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote
 
 from pydantic import PlainSerializer, PlainValidator
 
-from pca_ops.errors import TargetError
+from pca_ops.errors import DataError, TargetError
 from pca_ops.spec.calendar import is_time_unit, time_of
 from pca_ops.spec.values import moment, natural_order, plain_value
 
@@ -34,7 +34,7 @@ class Partition(Mapping[str, PartitionValue]):
     def parse(cls, given: Any) -> Self:
         """From the option `partition`."""
         if not isinstance(given, Mapping):
-            raise ValueError("should map each column to its value, such as {'ds': '2026-01-31'}")
+            raise ValueError("should map each column to its value, such as {'ds': '2026-01-31'}, or list columns")
         return cls({str(column): _checked(str(column), plain_value(value)) for column, value in given.items()})
 
     @classmethod
@@ -74,6 +74,11 @@ class Partition(Mapping[str, PartitionValue]):
     def label(self) -> str:
         """One name whatever the columns' order, such as ds=2026-01-31,region=north. Each part is percent-encoded."""
         return ",".join(self._encoded_pairs(sorted(self)))
+
+    @property
+    def name(self) -> str:
+        """Its label, for people."""
+        return unquote(self.label)
 
     def other_spellings(self, column: str) -> list[str]:
         """The texts that people most often also write for this column's date, time, hour or boolean."""
@@ -142,10 +147,49 @@ class Partition(Mapping[str, PartitionValue]):
     @property
     def order(self) -> list[tuple[int, str]]:
         """Sorts partitions of one time, such as the shards of a day, by their values."""
-        return natural_order(unquote(self.label))
+        return natural_order(self.name)
 
     def _encoded_pairs(self, columns: Iterable[str]) -> list[str]:
         return [f"{quote(column, safe='')}={quote(self.texts[column], safe='')}" for column in columns]
+
+
+class PartitionColumns(Partition):
+    """Columns with no values. Each row is in the partition of its own, so the run has none."""
+
+    def __init__(self, columns: Sequence[object]) -> None:
+        super().__init__()
+        names = [name for name in columns if isinstance(name, str) and name.strip() and "{{" not in name]
+        if len(set(names)) < len(columns):
+            raise ValueError("as a list, it names each column once, such as ['ds']")
+        self.columns = tuple(names)
+
+
+def check_spellings(
+    partitions: Sequence[Partition],
+    column: str,
+    held: Iterable[object],
+    holder: object,
+    digits_are_numbers: bool = False,
+) -> None:
+    """`Partition.refuse_other_spellings` for many partitions, without comparing each with all that is held."""
+    texts, as_number = set(map(str, held)), digits_are_numbers or is_time_unit(column)
+    by_meaning: dict[object, set[str]] = {}
+    for text in texts:
+        by_meaning.setdefault(_meaning(text, as_number), set()).add(text)
+    for partition in partitions:
+        if (meant := _meaning(partition.texts[column], as_number)) is not None:
+            alike = by_meaning.get(meant, set()) | texts.intersection(partition.other_spellings(column))
+            partition.refuse_other_spellings(column, alike, holder, digits_are_numbers)
+
+
+def refuse_two_spellings(partitions: Sequence[Partition]) -> None:
+    """Raise if one source has a date, an hour or a boolean in two spellings, which would make two partitions of one."""
+    for column in partitions[0] if partitions else ():
+        first_spellings: dict[object, str] = {}
+        for text in sorted({partition.texts[column] for partition in partitions}):
+            meant = _meaning(text, is_time_unit(column))
+            if meant is not None and (first := first_spellings.setdefault(meant, text)) != text:
+                raise DataError(f"Column {column!r} of the source holds both {first!r} and {text!r}. Spell them alike.")
 
 
 def value_text(value: PartitionValue) -> str:
@@ -177,8 +221,20 @@ def _checked(column: str, value: Any) -> PartitionValue:
     return value
 
 
+def _option(given: Any) -> Partition:
+    if isinstance(given, PartitionColumns):
+        return given
+    if isinstance(given, list | tuple) and given:
+        return PartitionColumns(given)
+    return Partition.parse(given)
+
+
+def _as_written(partition: Partition) -> Any:
+    return list(partition.columns) if isinstance(partition, PartitionColumns) else dict(partition)
+
+
 PartitionOption = Annotated[
     Partition,
-    PlainValidator(Partition.parse, json_schema_input_type=dict[str, str | int | bool]),
-    PlainSerializer(dict),
+    PlainValidator(_option, json_schema_input_type=dict[str, str | int | bool] | list[str]),
+    PlainSerializer(_as_written),
 ]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from urllib.parse import unquote
 
 from pca_ops.errors import ModelError
 from pca_ops.spec.calendar import likely_time_of
-from pca_ops.spec.partition import Partition
+from pca_ops.spec.partition import Partition, check_spellings
 from pca_ops.store.blobs import BlobStore
 from pca_ops.store.format import PartitionSummary, decode_summary, encode_summary
 
@@ -33,7 +33,7 @@ class SummaryEntry:
 
     @property
     def name(self) -> str:
-        return unquote(self.partition.label)
+        return self.partition.name
 
     @property
     def time(self) -> datetime:
@@ -57,15 +57,20 @@ class SummaryStore:
         by_partition = {entry.partition.label: entry for entry in markers_first}
         return sorted(by_partition.values(), key=lambda entry: entry.position)
 
-    def entry_for(self, partition: Partition, as_of: datetime | None) -> SummaryEntry:
-        """Where a run's summary goes. Without a time of its own, a partition has the run's, else its first run's."""
-        files = self._files()
-        for column in partition:
-            held = (entry.partition.texts.get(column) for entry in files)
-            partition.refuse_other_spellings(column, held, self._blobs)
-        earlier = (entry.filed_under for entry in files if entry.partition.label == partition.label)
-        time = partition.time or as_of or likely_time_of(partition.texts) or next(earlier, datetime.now(UTC))
-        return SummaryEntry(partition, time)
+    def entries_for(self, partitions: Sequence[Partition], as_of: datetime | None) -> list[SummaryEntry]:
+        """Where a run's summaries go, oldest first.
+
+        Without a time of its own, a partition has the run's, else its first run's.
+        """
+        files, now = self._files(), datetime.now(UTC)
+        for column in partitions[0]:
+            check_spellings(partitions, column, (entry.partition.texts.get(column) for entry in files), self._blobs)
+        first_filed = {entry.partition.label: entry.filed_under for entry in reversed(files)}
+        entries = []
+        for partition in partitions:
+            time = partition.time or as_of or likely_time_of(partition.texts) or first_filed.get(partition.label, now)
+            entries.append(SummaryEntry(partition, time))
+        return sorted(entries, key=lambda entry: entry.position)
 
     def load(self, entry: SummaryEntry) -> PartitionSummary:
         where = f"The summary of {entry.name} in {self._blobs}"
@@ -76,12 +81,16 @@ class SummaryStore:
             )
         return decode_summary(self._blobs.get(entry.key), where)
 
-    def put(self, entry: SummaryEntry, summary: PartitionSummary) -> None:
-        """Replace the partition's summary."""
-        earlier = self._keys_of(entry.partition)
-        self._blobs.put(entry.key, encode_summary(summary), overwrite=True)
-        for key in earlier - {entry.key, replace(entry, pruned=True).key}:  # A prune may be about to remove the file.
-            self._blobs.delete(key)
+    def put(self, summaries: Iterable[tuple[SummaryEntry, PartitionSummary]]) -> None:
+        """Replace these partitions' summaries, one after the other."""
+        earlier: dict[str, set[str]] = {}
+        for entry in self._files():
+            earlier.setdefault(entry.partition.label, set()).add(entry.key)
+        for entry, summary in summaries:
+            self._blobs.put(entry.key, encode_summary(summary), overwrite=True)
+            kept = {entry.key, replace(entry, pruned=True).key}  # A prune may be about to remove the file.
+            for key in earlier.get(entry.partition.label, set()) - kept:
+                self._blobs.delete(key)
 
     def prune(self, entry: SummaryEntry) -> None:
         """Leave a marker in the summary's place."""

@@ -54,7 +54,7 @@ def test_the_readmes_dags_run(load_dags, sqlite, monkeypatch):
     assert xcom(run, "train") == pytest.approx(scores["pc_1"][75:].mean())
 
 
-@pytest.mark.parametrize("page", ["python.md", "models.md", "real-tables.md", "sparse.md", "groups.md"])
+@pytest.mark.parametrize("page", ["python.md", "models.md", "real-tables.md", "slices.md", "sparse.md", "groups.md"])
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=":")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, fields
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +20,7 @@ from pca_ops.data.keys import holds
 from pca_ops.data.output import SCORE_COLUMNS, VERSION_COLUMN
 from pca_ops.errors import DataError, StorageError, TargetError
 from pca_ops.model.version import ModelStamp
+from pca_ops.spec.partition import Partition
 
 # In a file's metadata: the partition that it holds, as a Hive path; the version that wrote it, as JSON; and the
 # highest version number that the target had by then.
@@ -78,6 +81,22 @@ class Surveyor:
                     raise
         return self._survey(files, replacement)
 
+    def files_of(self, partitions: Sequence[Partition]) -> list[list[StoragePath]]:
+        """The files of each of these partitions, from one listing. Raises unless this stage wrote them all."""
+        folders = self._folders(self._list())
+        files = [[self._target / name for name in folders.get(partition.hive_path, [])] for partition in partitions]
+        with ThreadPoolExecutor(1 if self._target.is_local else _FOOTERS_AT_ONCE) as pool:
+            list(pool.map(lambda file: _describe(file).rows, chain.from_iterable(files)))
+        return files
+
+    def _folders(self, files: _Files) -> dict[str, list[str]]:
+        folders: dict[str, list[str]] = {}
+        for name in files:
+            folders.setdefault(name.rpartition("/")[0], []).append(name)
+            if not name.endswith(".parquet") or any("=" not in part for part in name.split("/")[:-1]):
+                raise _foreign(self._target / name)
+        return folders
+
     def _list(self) -> _Files:
         # On an object store, a folder that has files needs no more requests.
         files = {} if self._is_file or self._target.is_local else self._target.files()
@@ -101,11 +120,7 @@ class Surveyor:
             own = self._read(list(files), files)
             return Survey(own, [], self._state(own, [], [hive_values(f"{own[0].hive_path}/")], replacement))
 
-        folders: dict[str, list[str]] = {}
-        for name in files:
-            folders.setdefault(name.rpartition("/")[0], []).append(name)
-            if not name.endswith(".parquet") or any("=" not in part for part in name.split("/")[:-1]):
-                raise _foreign(self._target / name)
+        folders = self._folders(files)
         partitions = [hive_values(f"{folder}/") for folder in folders]
         own = self._read(folders.pop(replacement.partition.hive_path, []), files)
         unread = sorted((names[0] for names in folders.values()), key=lambda name: -written_at(files[name]))

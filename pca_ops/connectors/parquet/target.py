@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,10 +19,10 @@ from pca_ops.connectors.lease import leased
 from pca_ops.connectors.parquet.survey import Survey, Surveyor
 from pca_ops.connectors.parquet.writer import RowWriter
 from pca_ops.connectors.source import Source
-from pca_ops.connectors.target import Replacement, Writer, check_replacement
+from pca_ops.connectors.target import Part, Replacement, Writer, check_replacement
 from pca_ops.control import Control
 from pca_ops.errors import OptionError, StorageError, TargetError, listed
-from pca_ops.spec.partition import Partition
+from pca_ops.spec.partition import Partition, check_spellings
 
 
 class ParquetTarget:
@@ -63,7 +63,9 @@ class ParquetTarget:
 
     def file_schema(self, replacement: Replacement) -> pa.Schema:
         """The schema to write: the layout's, in the order and types of the target's other partitions."""
-        survey = self._checked(replacement)
+        return self._schema(replacement, self._checked(replacement))
+
+    def _schema(self, replacement: Replacement, survey: Survey) -> pa.Schema:
         layout, partition = replacement.layout, replacement.partition
         assert layout, "rows are written only once their columns are known"
         if survey.others:
@@ -82,6 +84,35 @@ class ParquetTarget:
         schema = self.file_schema(replacement)
         with self._staged(replacement.partition, schema) as (staged, rows):
             yield _Writer(self.root, rows, partial(self._publish, replacement, schema, staged, rows))
+
+    def replace_partitions(self, parts: Sequence[Part]) -> None:
+        """One partition after the other, each in one step, with the lock held throughout."""
+        assert not self.is_file, "a job with many partitions is refused a file"
+        first, partitions = parts[0].replacement, [part.replacement.partition for part in parts]
+        with writing(self.root), self._locked(first.partition) as check_lock:
+
+            def check() -> None:
+                self._control.check()
+                check_lock()
+
+            survey = self._checked(first)
+            for column in first.partition:
+                held = [
+                    *(survey.state.spellings[column] if survey.state else ()),
+                    *(p.texts[column] for p in partitions),
+                ]
+                check_spellings(partitions, column, held, self.root, digits_are_numbers=True)
+            schema = self._schema(first, survey)
+            for part, old in zip(parts, self._surveyor.files_of(partitions), strict=True):
+                partition = part.replacement.partition
+                with self._staged(partition, schema.with_metadata(survey.metadata(part.replacement))) as (staged, rows):
+                    for batch in part.batches():
+                        self._control.check()
+                        rows.write(batch)
+                    rows.finish()
+                    staged.prepare(self._control.check)
+                    staged.publish(check)
+                _remove([file for file in old if file != self.part(partition)], check_lock)
 
     def clear(self, replacement: Replacement) -> None:
         if not self._checked(replacement).own:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -87,13 +87,13 @@ class Records:
         with self._if_allowed():
             self.table.create(RECORDS_SCHEMA)
 
-    def write(self, partition: Partition, model: ModelStamp) -> bool:
+    def write(self, partitions: Sequence[Partition], model: ModelStamp) -> bool:
         """Record a run, and forget what no longer holds. Returns whether there is a record of the run now."""
         if not self.table.columns or self.is_hidden:
             return False
         with self._if_allowed():
-            self._forget_spent(partition)
-            if partition:
+            self._forget_spent({partition.label for partition in partitions if partition})
+            for partition in filter(None, partitions):
                 key = json.dumps(dict(partition), sort_keys=True, default=str)
                 values = (key, model.family, model.features, model.number, model.identity)
                 row = pa.RecordBatch.from_arrays([repeated(value, 1) for value in values], schema=RECORDS_SCHEMA)
@@ -101,11 +101,11 @@ class Records:
             return True
         return False
 
-    def _forget_spent(self, replaced: Partition) -> None:
+    def _forget_spent(self, replaced: set[str]) -> None:
         if not self._target_had_rows or not replaced:
             self.table.delete(EVERY_ROW)
             return
-        own = [record for record in self._records if record.partition.label == replaced.label]
+        own = [record for record in self._records if record.partition.label in replaced]
         keys = list({record.key for record in [*self._spent, *own]})
         for start in range(0, len(keys), _DELETED_AT_ONCE):
             some = Among(keys[start : start + _DELETED_AT_ONCE])

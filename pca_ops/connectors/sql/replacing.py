@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,13 +16,14 @@ from pca_ops.connectors.sql.side_tables import SIDE_COLUMNS, SideRows, SideTable
 from pca_ops.connectors.sql.statement import Sql
 from pca_ops.connectors.sql.table import Table
 from pca_ops.connectors.sql.text import TableName
-from pca_ops.connectors.target import HeldColumn, Replacement, TargetState, check_replacement, wrong_shape
+from pca_ops.connectors.target import HeldColumn, Part, Replacement, TargetState, check_replacement, wrong_shape
 from pca_ops.control import log
 from pca_ops.data.arrays import is_list
 from pca_ops.data.groups import SCOPE_COLUMN
 from pca_ops.data.output import VERSION_COLUMN, differences
 from pca_ops.errors import DataError, OptionError, StorageError, TargetError, listed
 from pca_ops.model.version import ModelStamp
+from pca_ops.spec.partition import Partition
 
 # Another run's output, even where such a column has a default.
 _OUTPUT_COLUMN = re.compile(r"pc(_\d+)?|t2|spe|is_outlier|top_feature|model_scope")
@@ -71,8 +72,8 @@ class TableReplacement:
         if needs_index:
             self._add_index()
 
-    def write(self, batches: Iterable[pa.RecordBatch]) -> None:
-        """Replace the partition's rows, and bring the side tables and the records up to date."""
+    def write(self, parts: Sequence[Part]) -> None:
+        """Replace these partitions' rows, this one's first, and bring the side tables and the records up to date."""
         layout, model = self._replacement.layout, self._replacement.model
         assert layout, "rows are written with their layout"
         assert model, "rows are written by a model"
@@ -80,9 +81,20 @@ class TableReplacement:
         self.check()
         if not self._sides.hold(model.number, self._side_rows):
             self._sides.write(model.number, self._side_rows)
-        PartitionRows(self._table, self._partition).replace(layout.schema, batches)
+        partitions = [part.replacement.partition for part in parts]
+        for partition in partitions[1:]:
+            self._empty(partition)
+        for index, part in enumerate(parts):
+            self._dialect.driver.control.check()
+            rows = PartitionRows(self._table, part.replacement.partition)
+            if index and self._table.has_rows(rows.where):
+                raise TargetError(
+                    f"Table {self._table} cannot tell the partition {part.replacement.partition.name} from another of "
+                    "this run, so it keeps its old rows. Check the types of the columns in 'partition'."
+                )
+            rows.replace(layout.schema, part.batches())
 
-        is_recorded = self._records.write(self._partition, model) or set(self._partition) <= set(self._indexed)
+        is_recorded = self._records.write(partitions, model) or set(self._partition) <= set(self._indexed)
         if (self._marked or not is_recorded) and set(self._marked) != set(self._partition):
             self._sides.mark_columns(list(self._partition))
 
@@ -91,6 +103,13 @@ class TableReplacement:
         self.check()
         if self._table.columns:
             self._table.delete(PartitionRows(self._table, self._partition).where)
+
+    def _empty(self, partition: Partition) -> None:
+        """Remove the rows of a further partition, before any are written."""
+        rows = PartitionRows(self._table, partition)
+        for column in partition:
+            partition.refuse_other_spellings(column, rows.other_spellings(column), f"table {self._table}")
+        self._table.delete(rows.where)
 
     @cached_property
     def _side_rows(self) -> SideRows:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
@@ -15,7 +15,7 @@ from pca_ops.connectors.sql.replacing import TableReplacement
 from pca_ops.connectors.sql.side_tables import SIDE_COLUMNS
 from pca_ops.connectors.sql.source import SqlSource
 from pca_ops.connectors.sql.text import TableName
-from pca_ops.connectors.target import Replacement
+from pca_ops.connectors.target import Part, Replacement
 from pca_ops.data.spool import Spool
 
 _SPOOL_MEMORY = 48_000_000
@@ -51,10 +51,15 @@ class TableTarget:
 
     def publish(self, replacement: Replacement, batches: Iterator[pa.RecordBatch]) -> None:
         """Replace the partition's rows with these."""
+        self.replace_partitions([Part(replacement, lambda: batches)])
+
+    def replace_partitions(self, parts: Sequence[Part]) -> None:
+        """All in one transaction."""
+        replacement = parts[0].replacement
         with closing(writable(self._connect())) as dialect, dialect.transaction(self._table):
             TableReplacement(dialect, self._table, replacement).create_what_is_absent()
             # Looked at anew, since in some databases the lock is let go of around a CREATE.
-            TableReplacement(dialect, self._table, replacement).write(batches)
+            TableReplacement(dialect, self._table, replacement).write(parts)
             dialect.driver.control.check()
 
 
