@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import pca_ops
@@ -194,6 +196,30 @@ def test_a_wide_float32_iteration_keeps_its_tolerance_on_any_slope(decay):
     model = Counted(values).fit(n_components=40, solver="randomized")
     np.testing.assert_allclose(model.singular_values**2, gram_spectrum(values, 40)[0] ** 2, rtol=1e-4)
     np.testing.assert_allclose(model.components @ model.components.T, np.eye(40), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("decay", "offset", "unit", "scale"),
+    [(0.5, 0, 1, False), (0.5, 1e9, 1, False), (9, 0, 1, False), (1, 3, 1e-60, True), (1, 0, 1e60, False)],
+)
+def test_wide_float64_rows_with_gaps_keep_their_tolerance_from_a_spool(tmp_path, decay, offset, unit, scale):
+    """They are multiplied in float32, unless their units or the spectrum's range rule that out."""
+    random = np.random.default_rng(0)
+    factors = random.standard_normal((1100, 30)) * np.arange(1.0, 31) ** (-decay / 2)
+    values = (factors @ random.standard_normal((30, 4100)) + offset) * unit
+    values[random.integers(1100, size=5), random.integers(4100, size=5)] = np.nan
+    lists = pa.FixedSizeListArray.from_arrays(values.ravel(), 4100)
+    pq.write_table(pa.table({"f": lists}), tmp_path / "wide.parquet", use_dictionary=False)
+    locations = {"source": str(tmp_path / "wide.parquet"), "model": str(tmp_path / "model")}
+    result = pca_ops.run(
+        **locations, mode="fit", features="f", n_components=12, missing="mean", scale=scale, memory="48MB"
+    )
+
+    values -= np.nanmax(values, axis=0)
+    values = np.nan_to_num(values - np.nanmean(values, axis=0)) / unit
+    values = values / values.std(axis=0, ddof=1) if scale else values * unit
+    expected = np.linalg.eigvalsh(values @ values.T)[::-1][:12] / 1099
+    np.testing.assert_allclose(result.explained_variance, expected, rtol=1e-4)
 
 
 SPECTRA = {
