@@ -1,4 +1,4 @@
-FROM python:3.11.13-slim-bookworm
+FROM python:3.14.8-slim-trixie
 
 RUN useradd --create-home --uid 50000 airflow \
     && install --directory --owner airflow /airflow /project /secrets

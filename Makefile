@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraints constraints.txt
@@ -57,7 +57,7 @@ install-all: $(VENV)/.dev ## Add Spark and Airflow's MySQL provider, which need 
 	$(INSTALL) --editable ".[spark]" --group system
 
 pins: $(BIN)/uv ## Pin the newest versions that pyproject.toml allows
-	$(COMPILE) --upgrade --universal --python-version 3.11 --group system -o constraints.txt
+	$(COMPILE) --upgrade --universal --python-version $(shell cat .python-version) --group system -o constraints.txt
 
 # uv keeps each version that the output file already has, wherever that version fits.
 pins-oldest: $(BIN)/uv ## Pin the versions of Airflow's official constraints, in the file that FROM names
@@ -67,7 +67,7 @@ pins-oldest: $(BIN)/uv ## Pin the versions of Airflow's official constraints, in
 $(BIN)/uv:
 	@echo "Setting up $(VENV)"
 	@$(PYTHON) -m venv $(VENV)
-	@$(BIN)/pip install --quiet --disable-pip-version-check uv==0.14.0
+	@$(BIN)/pip install --quiet --disable-pip-version-check uv==0.14.1
 
 # Managed services force Airflow's official constraints, which are older than constraints.txt, and for Python 3.12.
 $(OLDEST)/.ready: $(BIN)/uv pyproject.toml .ci/constraints-oldest.txt
