@@ -249,6 +249,23 @@ def duckdb(job: Job) -> Steps:
     yield variances
 
 
+def delta(job: Job) -> Steps:
+    import deltalake
+    import numpy as np
+    import pyarrow as pa
+
+    estimator = _estimator(job)
+    yield
+    rows = pa.table(deltalake.DeltaTable(job["source"]["path"]).scan())
+    keys, values = rows["id"], np.empty((len(rows), rows.num_columns - 1), order="F")
+    for index, column in enumerate(rows.drop_columns("id").columns):
+        np.concatenate([chunk.to_numpy() for chunk in column.chunks], out=values[:, index])
+    del rows
+    columns, variances = _reduce(job, estimator, values, [])
+    deltalake.write_deltalake(job["target"]["path"], pa.table({"id": keys, **columns}), mode="overwrite")
+    yield variances
+
+
 def incremental(job: Job) -> Steps:
     import numpy as np
     import pyarrow as pa

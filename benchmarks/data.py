@@ -134,3 +134,15 @@ def long_parquet(folder: Path, users: int, items: int, shuffled: bool) -> str:
         for first in range(0, len(rows), GROUP_ROWS):
             writer.write_table(rows.take(order[first : first + GROUP_ROWS]))
     return str(partial.rename(path))
+
+
+def delta(folder: Path, rows: int, width: int) -> str:
+    """The same rows as a Delta table, with deltalake's defaults."""
+    import deltalake
+
+    path, partial = folder / f"{rows}-{width}-delta", folder / "partial-delta"
+    if path.exists():
+        return str(path)
+    batches = (batch for part in tables(rows, width, 100_000) for batch in part.to_batches())
+    deltalake.write_deltalake(partial, pa.RecordBatchReader.from_batches(table(1, width).schema, batches))
+    return str(partial.rename(path))

@@ -23,8 +23,10 @@ def prepare_contenders() -> None:
 
 def warm(source: Any) -> None:
     """Bring local files into the page cache, so that whoever runs first does not pay for the disk."""
+    if isinstance(source, dict) and source.get("format") == "delta":
+        source = source["path"]
     if isinstance(source, str):
-        for path in Path(source).iterdir() if Path(source).is_dir() else [Path(source)]:
+        for path in Path(source).glob("*.parquet") if Path(source).is_dir() else [Path(source)]:
             with path.open("rb", buffering=0) as file:
                 while file.read(2**22):
                     pass

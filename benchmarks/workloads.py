@@ -1,5 +1,6 @@
 """Each workload prepares its data, and gives a job and who runs it. The first contender is ours."""
 
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -154,6 +155,13 @@ def object_store(folder: Path, out: Path) -> Iterator[Workload]:
         yield Workload(_job(out, source, 6, target=target), ("api", "pandas"), reset)
 
 
+def delta(folder: Path, out: Path) -> Iterator[Workload]:
+    rows, width, count = TALL
+    source, target = ({"path": path, "format": "delta"} for path in (data.delta(folder, rows, width), f"{out}/scores"))
+    reset = partial(shutil.rmtree, target["path"], ignore_errors=True)
+    yield Workload(_job(out, source, count, target=target), ("api", "delta"), reset)
+
+
 @contextmanager
 def _database(kind: str, folder: Path) -> Iterator[Database]:
     if kind == "sqlite":
@@ -221,6 +229,7 @@ WORKLOADS: dict[str, Callable[[Path, Path], Iterator[Workload]]] = {
     "mariadb": partial(database, kind="mariadb", shape=(100_000, 40, 6), peers=("pandas",)),
     "duckdb": duckdb_file,
     "s3": object_store,
+    "delta": delta,
     "2000-versions": many_versions,
     "command-small": partial(files, shape=SMALL, ours="command"),
     "command": partial(files, shape=MEDIUM, ours="command"),

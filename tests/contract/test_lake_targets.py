@@ -108,6 +108,16 @@ def test_delta_on_other_object_stores(request, job, store, tmp_path):
     assert pl.read_delta(tmp_path / bucket.base / "scores").height == 400
 
 
+def test_many_partitions_are_one_commit(lake_job, lake):
+    day(lake_job, "kept")
+    day(lake_job, "d1")
+    features(90).assign(ds=[f"d{number % 30}" for number in range(90)]).to_parquet(lake_job["source"])
+    for commits in (3, 4):
+        pca_ops.run(**lake_job, partition=["ds"])
+        assert lake.commits("scores") == commits
+        assert counts(lake) == {"kept": 200} | {f"d{number}": 3 for number in range(30)}
+
+
 @pytest.mark.parametrize(
     "value", [date(2026, 1, 31), datetime(2026, 1, 31, 6), datetime(2026, 1, 31, 6, tzinfo=UTC), 7, True]
 )

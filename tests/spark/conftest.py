@@ -20,7 +20,9 @@ def spark_environment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("executor")
     (libraries := folder / "libraries").mkdir()
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
-        if not any(word in entry.name.lower() for word in ("airflow", "pca_ops", "sqlalchemy")):
+        if not any(
+            word in entry.name.lower() for word in ("airflow", "pca_ops", "sqlalchemy", "deltalake", "pyiceberg")
+        ):
             (libraries / entry.name).symlink_to(entry)
     python = folder / "python"
     python.write_text(f'#!/bin/sh\nPYTHONPATH="{libraries}:$PYTHONPATH" exec "{sys.executable}" -S -P "$@"\n')
