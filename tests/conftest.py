@@ -17,6 +17,8 @@ os.environ.update(
     AIRFLOW_HOME=_home.name,
     AIRFLOW__CORE__LOAD_EXAMPLES="False",
     AWS_EC2_METADATA_DISABLED="true",
+    ORT_DISABLE_TELEMETRY="1",
+    MLFLOW_DISABLE_TELEMETRY="true",
     AWS_DEFAULT_REGION="us-east-1",
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # It asks for a bucket's layout by gRPC, which the emulator lacks.
 )

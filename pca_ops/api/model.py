@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from datetime import date, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -25,13 +25,15 @@ from pca_ops.model.features import FeatureSchema
 from pca_ops.model.kernel import KernelMap
 from pca_ops.model.steps import Scale
 from pca_ops.model.version import Fit, Version
-from pca_ops.spec.job import FitOptions, Output, Saving
+from pca_ops.spec.job import FitOptions, Output, Saving, SqlExport
 from pca_ops.spec.prepare import missing_by_column
 from pca_ops.store.saving import save
 from pca_ops.store.versions import read_store
 
 if TYPE_CHECKING:
     from os import PathLike
+
+    from onnx import ModelProto
 
     from pca_ops.spec import mappings
 
@@ -131,6 +133,47 @@ class Model:
         except ImportError:
             raise missing_extra("to_sklearn()", "sklearn") from None
         return to_estimator(self._projection)
+
+    def to_onnx(self, *, output: Mapping[str, Any] | None = None, input_dtype: str = "float64") -> ModelProto:
+        """The model as an ONNX graph, which computes in float64. Needs the `onnx` extra.
+
+        Args:
+            output: As in `transform`.
+            input_dtype: The type of the numbers that it takes, and by default of its scores.
+
+        Returns:
+            A model whose output is the matrix `scores`. It takes the matrix `features`, or with categories one input
+            for each column. A row that `transform` would refuse or drop scores NaN.
+        """
+        try:
+            from pca_ops.export.onnx import to_onnx
+        except ImportError:
+            raise missing_extra("to_onnx()", "onnx") from None
+        return to_onnx(self._fit, Output.parse(output or {}), input_dtype)
+
+    def to_sql(
+        self,
+        table: str,
+        dialect: str = "postgres",
+        keys: Sequence[str] | str = (),
+        *,
+        output: Mapping[str, Any] | None = None,
+    ) -> str:
+        """The model as one SELECT.
+
+        Args:
+            table: The table or view that holds the features, as `name`, `schema.name` or `database.schema.name`.
+            dialect: postgres, mysql, mariadb, sqlite, duckdb, snowflake, bigquery or spark.
+            keys: Columns to select before the scores.
+            output: As in `transform`, less `dtype`.
+
+        Returns:
+            The statement, with no semicolon. A row that `transform` would refuse or drop scores NULL.
+        """
+        from pca_ops.export.sql import to_sql
+
+        export = SqlExport.parse({"table": table, "dialect": dialect, "keys": keys, "output": output})
+        return to_sql(self._projection, export)
 
     @property
     def groups(self) -> Mapping[Any, Model]:

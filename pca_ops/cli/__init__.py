@@ -10,6 +10,7 @@ import click
 
 from pca_ops import PCAError, __version__
 from pca_ops.cli.demo import demo
+from pca_ops.cli.export import export
 from pca_ops.cli.models import models
 from pca_ops.cli.report import report
 from pca_ops.cli.run import run
@@ -17,7 +18,7 @@ from pca_ops.cli.schema import schema
 
 commands = click.Group(
     "pca-ops",
-    [demo, run, models, report, schema],
+    [demo, run, models, export, report, schema],
     help="Reduce features with a stored PCA model.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

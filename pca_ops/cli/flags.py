@@ -29,6 +29,11 @@ def overridden(options: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
     return options
 
 
+def mapping_of(option: str, entries: tuple[str, ...]) -> Any:
+    """The value of an option whose flag takes NAME=VALUE, for another command that has that flag."""
+    return _Flag.of(option).value(entries, None)
+
+
 @dataclass(frozen=True)
 class _Flag:
     option: str

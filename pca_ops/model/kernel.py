@@ -44,9 +44,9 @@ class KernelMap:
         if self.type == "rbf":
             # Two more columns make one product give -gamma * |point - anchor|².
             lengths = np.einsum("ij,ij->i", points, points)
-            exponents = np.column_stack([points, lengths, np.ones(len(points))]) @ self._rbf_terms
+            exponents = np.column_stack([points, lengths, np.ones(len(points))]) @ self.rbf_terms
             return np.asarray(np.exp(exponents, out=exponents))
-        result: Array = points @ self._anchors.T
+        result: Array = points @ self.anchors.T
         if self.type == "poly":
             base = result * self.gamma + self.coef0
             result = base.copy()
@@ -66,13 +66,15 @@ class KernelMap:
         return np.asarray((vectors - vectors.mean(axis=0)) / np.sqrt(values[kept]))
 
     @cached_property
-    def _anchors(self) -> Array:
+    def anchors(self) -> Array:
+        """The landmarks, standardised as a row is."""
         return self._prepared(self.landmarks)
 
     @cached_property
-    def _rbf_terms(self) -> Array:
-        anchors = self._anchors.T * self.gamma
-        return np.vstack([2 * anchors, np.full(len(self.landmarks), -self.gamma), -(anchors * self._anchors.T).sum(0)])
+    def rbf_terms(self) -> Array:
+        """What a standardised row, its squared length and 1 are multiplied by, to give the exponents."""
+        anchors = self.anchors.T * self.gamma
+        return np.vstack([2 * anchors, np.full(len(self.landmarks), -self.gamma), -(anchors * self.anchors.T).sum(0)])
 
     def _prepared(self, values: Array) -> Array:
         points = (values - self.shift) / self.scale

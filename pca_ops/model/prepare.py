@@ -57,7 +57,7 @@ class Prepare:
         values, has_gaps = block.values.copy(order="K"), block.has_gaps
         if has_gaps:
             rows, features = gaps_in(values)
-            values[rows, features] = fills = self._fills(values.shape[1])[features]
+            values[rows, features] = fills = self.fills(values.shape[1])[features]
             has_gaps = bool(np.isnan(fills).any())
         for span in self.spans:
             part = values[:, span["start"] : span["stop"]]
@@ -101,7 +101,8 @@ class Prepare:
             values[places] = part
         return rows.with_values(values)
 
-    def _fills(self, width: int) -> Array:
+    def fills(self, width: int) -> Array:
+        """The number that fills each feature's gaps, or NaN."""
         fills = np.full(width, np.nan)
         for span in self.spans:
             if span["fill"] is not None:

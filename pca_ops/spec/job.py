@@ -211,6 +211,15 @@ class Saving(Options):
     align: Literal["match", "procrustes", "none"] = "none"
 
 
+class SqlExport(Options):
+    """What a model's SELECT reads, and what it gives."""
+
+    table: str
+    dialect: str = "postgres"
+    keys: Names = []  # noqa: RUF012
+    output: Output = Output.model_construct()
+
+
 class Upkeep(Options):
     """What the commands that tag and prune are given."""
 

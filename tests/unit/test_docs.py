@@ -23,10 +23,7 @@ from tests.support.airflow import states, xcom
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of
 
 ROOT = Path(__file__).parents[2]
-PAGES_WITH_EXAMPLES = [
-    *("python.md", "models.md", "real-tables.md", "groups.md"),
-    *("slices.md", "lakes.md", "sparse.md", "serving.md"),
-]
+PAGES_WITH_EXAMPLES = ["python", "models", "real-tables", "groups", "slices", "lakes", "sparse", "serving"]
 DOCS = ROOT / "docs"
 
 
@@ -58,7 +55,7 @@ def test_the_readmes_dags_run(load_dags, sqlite, monkeypatch):
     assert xcom(run, "train") == pytest.approx(scores["pc_1"][75:].mean())
 
 
-@pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES)
+@pytest.mark.parametrize("page", [f"{name}.md" for name in PAGES_WITH_EXAMPLES])
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=":")
