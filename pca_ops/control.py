@@ -10,13 +10,11 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 from urllib.parse import quote, quote_plus
 
 from pca_ops.errors import CancelledError, InternalError, PCAError, StorageError
 
 log = logging.getLogger("pca_ops")
-T = TypeVar("T")
 
 _CLEANUP_SECONDS = 3.0
 _LOG_EVERY_SECONDS = 10.0
@@ -82,7 +80,7 @@ class Control:
             text = text.replace(secret, "***")
         return text
 
-    def supervise(self, work: Callable[[], T]) -> T:
+    def supervise[T](self, work: Callable[[], T]) -> T:
         """Run `work` on a thread, since a blocking driver call would hold off signals and timeouts on this one."""
         outcome: Future[T] = Future()
 
@@ -105,7 +103,7 @@ class Control:
             raise self._presentable(error)
         return outcome.result()
 
-    def _wind_down(self, outcome: Future[T]) -> None:
+    def _wind_down[T](self, outcome: Future[T]) -> None:
         self.stop()
         deadline = time.monotonic() + _CLEANUP_SECONDS
         # Repeated, because an interrupt that arrives just before its query does nothing.

@@ -11,7 +11,7 @@ from fsspec import AbstractFileSystem
 from sqlalchemy import URL
 
 from pca_ops.airflow.filesystems import connected_filesystem
-from pca_ops.connectors.connections import Connections, L
+from pca_ops.connectors.connections import Connections
 from pca_ops.connectors.sql.databases import OTHER, connect
 from pca_ops.connectors.sql.dialect import Dialect
 from pca_ops.connectors.sql.driver import Login
@@ -62,7 +62,7 @@ class AirflowConnections(Connections):
 
         return Login(url, str(location), self.control, must_exist, open_duckdb=open_duckdb)
 
-    def identified(self, location: L) -> L | IcebergLocation:
+    def identified[L](self, location: L) -> L | IcebergLocation:
         if not (isinstance(location, TableLocation) and location.conn_id):
             return location
         if self._connections[location.conn_id].conn_type != "iceberg":

@@ -20,7 +20,7 @@ from pca_ops.data.selection import MAX_FEATURES, Selection, check_width
 from pca_ops.data.sparse import VECTOR_FIELDS
 from pca_ops.engines.threads import in_order, merge_all
 from pca_ops.errors import DataError, listed
-from pca_ops.linalg.rows import Array, Block, T
+from pca_ops.linalg.rows import Array, Block
 from pca_ops.model.features import positions
 from pca_ops.spec.model_options import MAX_SPARSE_FEATURES
 
@@ -187,10 +187,10 @@ class FrameRows:
     def count(self) -> int:
         return self.length
 
-    def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
+    def fold[T](self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
         return merge_all(merge, self.each(reduce, self.budget.workers(footprint)))
 
-    def each(self, work: Callable[[Block], T], workers: int) -> Generator[T | None]:
+    def each[T](self, work: Callable[[Block], T], workers: int) -> Generator[T | None]:
         def task(rows: slice) -> T | None:
             block = self.block(rows)
             return work(block) if len(block.values) else None

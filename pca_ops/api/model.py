@@ -331,7 +331,8 @@ class Model:
         if selection.width != self.n_components:
             raise DataError(f"Column 'pc' holds one number a row, where the model has {self.n_components} components.")
         blocks = frame.rows(selection, self._budget).each(lambda block: block.values, 1)
-        return np.concatenate([np.empty((0, self.n_components), "f4"), *blocks])
+        parts = [values for values in blocks if values is not None]
+        return np.concatenate([np.empty((0, self.n_components), "f4"), *parts])
 
     @cached_property
     def _reading(self) -> FitOptions:

@@ -23,7 +23,7 @@ from pca_ops.data.spool import Spool
 from pca_ops.engines.threads import in_order, merge_all
 from pca_ops.errors import DataError
 from pca_ops.linalg.labels import Labels
-from pca_ops.linalg.rows import Array, Block, T
+from pca_ops.linalg.rows import Array, Block
 from pca_ops.linalg.sparse import SparseRows, starts_of
 
 WHERE = "the data"
@@ -42,10 +42,10 @@ class HeldRows:
     def count(self) -> int:
         return self.length
 
-    def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
+    def fold[T](self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
         return merge_all(merge, self.each(reduce, self.budget.workers(footprint)))
 
-    def each(self, work: Callable[[Block], T], workers: int) -> Generator[T | None]:
+    def each[T](self, work: Callable[[Block], T], workers: int) -> Generator[T | None]:
         tasks = (partial(work, block) for block in self.blocks if len(block.values))
         return in_order(tasks, workers, self.budget.threads)
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from pca_ops.model.version import Version
     from pca_ops.store.versions import ModelStore
 
-T = TypeVar("T")
 _json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 version_flag = click.option("--version", help="A number, a tag or latest. Default: the version in force.")
 group_flag = click.option(
@@ -221,7 +220,7 @@ def prune(model: str, before: str, yes: bool, as_json: bool) -> None:
         click.echo("Nothing was removed. To go ahead, add --yes.")
 
 
-def use_store(model: str, use: Callable[[ModelStore], T], must_exist: bool = True) -> T:
+def use_store[T](model: str, use: Callable[[ModelStore], T], must_exist: bool = True) -> T:
     from pca_ops.connectors.connections import Connections
     from pca_ops.control import Control
     from pca_ops.store.versions import read_store

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from fsspec import AbstractFileSystem
 
@@ -17,8 +17,6 @@ from pca_ops.spec.locations import DatabaseLocation, IcebergLocation, PathListLo
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
-
-L = TypeVar("L")
 
 
 class Connections:
@@ -52,7 +50,7 @@ class Connections:
             raise OptionError("The database URL's password holds an @. Write it as %40.")
         return connect(url.get_backend_name(), Login(url, str(location), self.control, must_exist))
 
-    def identified(self, location: L) -> L | IcebergLocation:
+    def identified[L](self, location: L) -> L | IcebergLocation:
         """The location, as the kind that only its connection's type tells."""
         return location
 

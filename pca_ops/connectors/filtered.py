@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
-from typing import Protocol, Self, TypeVar, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -36,9 +36,6 @@ class Described(Protocol):
     def key_schema(self, selection: Selection) -> pa.Schema | None: ...
 
 
-S = TypeVar("S", bound=Described)
-
-
 @runtime_checkable
 class Narrowable(Protocol):
     """A source that can skip rows without reading them."""
@@ -61,7 +58,7 @@ def with_filters(source: Source, filters: Sequence[Filter]) -> Source:
     return FilteredSource(source, unsettled) if unsettled else source
 
 
-def narrowed(source: S, filters: Sequence[Filter]) -> tuple[S, list[Filter]]:
+def narrowed[S: Described](source: S, filters: Sequence[Filter]) -> tuple[S, list[Filter]]:
     """A source without the rows that it can skip, and the filters that its rows must still pass."""
     if not filters or not source.schema.names:
         return source, []

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
-from typing import Generic, Protocol, Self, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 import pyarrow as pa
 
 from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
-from pca_ops.linalg.rows import Array, T
+from pca_ops.linalg.rows import Array
 from pca_ops.linalg.sparse import SparseRows
 
 
-class Handover(Generic[T]):
+class Handover[T]:
     """Gives a value away once, so that its memory is freed as soon as the taker is done with it."""
 
     def __init__(self, value: T) -> None:

@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Generic
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +28,7 @@ from pca_ops.engines.threads import in_order, merge_all, merge_alongside
 from pca_ops.errors import PCAError
 from pca_ops.linalg.categories import Categories
 from pca_ops.linalg.labels import Labels
-from pca_ops.linalg.rows import Array, Block, Derived, Rows, T, merge_optional
+from pca_ops.linalg.rows import Array, Block, Derived, Rows, merge_optional
 from pca_ops.linalg.sample import Sample
 from pca_ops.model.features import FeatureSchema, ListColumn
 
@@ -41,7 +40,7 @@ Kept = Callable[[], tuple[Block, pa.RecordBatch]]
 
 
 @dataclass(frozen=True)
-class _Work(Generic[T]):
+class _Work[T]:
     """What a pass does with each block and its keys."""
 
     stage: str
@@ -52,7 +51,7 @@ class _Work(Generic[T]):
 
 
 @dataclass
-class _Done(Generic[T]):
+class _Done[T]:
     """What came of one task's rows."""
 
     tally: Tally = field(default_factory=Tally)
@@ -108,7 +107,7 @@ class LocalRows:
         kinds = {name: [seen.field(name).type for seen in self._key_types] for name in self.selection.keys}
         return pa.schema({name: common_type(kinds[name], name, str(self._source)) for name in kinds})
 
-    def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
+    def fold[T](self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
         work = _Work("Fitting", lambda block, keys: reduce(block), self._budget.workers(footprint), merge)
         if self._kept is None and work.workers > 1 and footprint > _SLOW_MERGE_BYTES:
             return merge_alongside(merge, self._pass(work))
@@ -160,13 +159,13 @@ class LocalRows:
         size = sum(fixed_bytes(value.type) or 0 for value in scorer.layout.values)
         return self._pass(_Work("Transforming", scorer, self._budget.threads, result_bytes=size))
 
-    def _pass(self, work: _Work[T]) -> Generator[T]:
+    def _pass[T](self, work: _Work[T]) -> Generator[T]:
         self._control.begin(work.stage, self.count())
         if self._kept is None:
             return self._read_pass(work)
         return self._replay_pass(self._kept, work)
 
-    def _read_pass(self, work: _Work[T]) -> Generator[T]:
+    def _read_pass[T](self, work: _Work[T]) -> Generator[T]:
         tally, kept = Tally(), []
         with self._blaming_changes():
             for done in in_order(self._tasks(work), work.workers, self._budget.threads):
@@ -184,7 +183,7 @@ class LocalRows:
             pa.default_memory_pool().release_unused()  # No later pass decodes.
         self._passes += 1
 
-    def _replay_pass(self, blocks: list[Kept], work: _Work[T]) -> Generator[T]:
+    def _replay_pass[T](self, blocks: list[Kept], work: _Work[T]) -> Generator[T]:
         def replay(kept: Kept) -> tuple[int, T | None]:
             block, keys = kept()
             return len(block.values), work.apply(block, keys)
@@ -233,7 +232,7 @@ class LocalRows:
             raise never_sized(self.selection, self._source)
         return ahead
 
-    def _tasks(self, work: _Work[T]) -> Iterator[Callable[[], _Done[T]]]:
+    def _tasks[T](self, work: _Work[T]) -> Iterator[Callable[[], _Done[T]]]:
         start = self._start or 0
         for piece in self._pieces():
             for part in self._within_budget(piece, work):
@@ -247,7 +246,7 @@ class LocalRows:
             yield self._ahead.pop(0)
         yield from self._opened
 
-    def _within_budget(self, piece: Chunk | Stream, work: _Work[T]) -> Iterator[Chunk | Stream]:
+    def _within_budget[T](self, piece: Chunk | Stream, work: _Work[T]) -> Iterator[Chunk | Stream]:
         """The piece, in several parts if one task would hold too much of it."""
         limit, row_bytes = self._budget.largest_block, self.selection.row_bytes
         if isinstance(piece, Stream):
@@ -260,7 +259,7 @@ class LocalRows:
             return (Chunk.of(batch.slice(first, step)) for first in range(0, piece.rows, step))
         return iter([piece])
 
-    def _read(self, piece: Chunk | Stream, start: int, work: _Work[T]) -> _Done[T]:
+    def _read[T](self, piece: Chunk | Stream, start: int, work: _Work[T]) -> _Done[T]:
         done: _Done[T] = _Done()
         with closing(as_chunks([piece])) as chunks:
             for chunk in chunks:
@@ -268,7 +267,7 @@ class LocalRows:
                 self._read_chunk(chunk, start + done.tally.read, work, done)
         return done
 
-    def _read_chunk(self, chunk: Chunk, start: int, work: _Work[T], done: _Done[T]) -> None:
+    def _read_chunk[T](self, chunk: Chunk, start: int, work: _Work[T], done: _Done[T]) -> None:
         apart = chunk.values or chunk.sparse
         encoded = encode(chunk.load(), self.selection, start, str(self._source), apart and apart(), self._labels)
         block, keys = encoded.block, encoded.keys

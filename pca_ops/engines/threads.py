@@ -9,24 +9,23 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
-from typing import Generic
 
 import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from pca_ops.linalg.rows import T, merge_optional
+from pca_ops.linalg.rows import merge_optional
 
 
 @dataclass
-class _Pending(Generic[T]):
+class _Pending[T]:
     """A task, and the future of its result."""
 
     task: Callable[[], T]
     future: Future[T]
 
 
-def in_order(tasks: Iterable[Callable[[], T]], workers: int, threads: int) -> Generator[T]:
+def in_order[T](tasks: Iterable[Callable[[], T]], workers: int, threads: int) -> Generator[T]:
     """Each task's result, in the tasks' order, so that sums round the same way on every run.
 
     At most `2 * workers + 1` tasks are drawn whose results have not been taken, which bounds the memory that they hold.
@@ -57,13 +56,13 @@ def in_order(tasks: Iterable[Callable[[], T]], workers: int, threads: int) -> Ge
             pool.shutdown(cancel_futures=True)
 
 
-def _first_result(pending: deque[_Pending[T]]) -> T:
+def _first_result[T](pending: deque[_Pending[T]]) -> T:
     while not pending[0].future.done() and _help(pending):
         pass
     return pending.popleft().future.result()
 
 
-def _help(pending: deque[_Pending[T]]) -> bool:
+def _help[T](pending: deque[_Pending[T]]) -> bool:
     """Run here the first task that no worker has begun. Returns whether there was one."""
     for waiting in pending:
         if waiting.future.cancel():
@@ -82,7 +81,7 @@ def _keep_freed_blocks() -> None:
     np.empty(31_000_000, np.uint8)
 
 
-def merge_all(merge: Callable[[T, T], T], results: Generator[T | None]) -> T | None:
+def merge_all[T](merge: Callable[[T, T], T], results: Generator[T | None]) -> T | None:
     """The results merged in their order, or None if each is None."""
     merged = None
     with closing(results):
@@ -92,7 +91,7 @@ def merge_all(merge: Callable[[T, T], T], results: Generator[T | None]) -> T | N
     return merged
 
 
-def merge_alongside(merge: Callable[[T, T], T], results: Generator[T | None]) -> T | None:
+def merge_alongside[T](merge: Callable[[T, T], T], results: Generator[T | None]) -> T | None:
     """As `merge_all`, on a thread of its own, so that this one goes on reading. One result waits at most."""
     with closing(results), ThreadPoolExecutor(1, "pca-merger") as merger:
         merged: Future[T | None] = merger.submit(lambda: None)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self
 
 from pca_ops.linalg.rows import Array
 
 # They work value by value, and have ONNX's names.
 Arithmetic = Literal["Add", "Sub", "Mul", "Div", "Pow", "Abs", "Sign", "Sqrt", "Log", "Exp"]
 Operation = Literal[Arithmetic, "Less", "LessOrEqual", "Greater", "IsNaN", "Where"]
-Operand: TypeAlias = "Matrix | Array | float"  # An array has one value for each column.
+type Operand = Matrix | Array | float  # An array has one value for each column.
 
 
 class Matrix(ABC):

@@ -166,7 +166,8 @@ def _similarities(kernel: KernelMap, rows: _Rows, model: Projection) -> Matrix:
     points = (parts[0].beside(parts[1:]) - kernel.shift) / kernel.scale
     if kernel.type == "rbf":
         terms = kernel.rbf_terms
-        return (points.beside([(points * points).row_sums()]).times(terms[:-1]) + terms[-1]).apply("Exp")
+        exponents: Matrix = points.beside([(points * points).row_sums()]).times(terms[:-1]) + terms[-1]
+        return exponents.apply("Exp")
     if kernel.type == "poly":
         return (points.times(kernel.anchors.T * kernel.gamma) + kernel.coef0).apply("Pow", kernel.degree)
     return _with_length_1(points).times(kernel.anchors.T)

@@ -59,7 +59,7 @@ class Search:
         self._residuals = applied - values[:size, None].astype(basis.dtype) * self.axes
         excess = self._excess(values[:size], _lengths(self._residuals))
         self.worst = float(excess[:count].max())
-        reached = isinstance(self._wanted, int) or values[:count].sum() >= self._wanted * (1 - 1e-12)
+        reached = isinstance(self._wanted, int) or float(values[:count].sum()) >= self._wanted * (1 - 1e-12)
         self.settled = len(basis) == self._width or (reached and len(basis) > size and self.worst <= 1)
 
         unsettled = self._residuals[excess > 1]

@@ -37,7 +37,7 @@ def _independent(correlations: Array) -> Array:
     from scipy.linalg.lapack import dpstrf
 
     _, pivots, rank, _ = dpstrf(correlations, tol=_DEPENDENT)
-    return np.sort(pivots[:rank] - 1)
+    return np.asarray(np.sort(pivots[:rank] - 1))
 
 
 def _above_threshold(scatter: Array, rows: float, rank: int) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol, Self, TypeVar, runtime_checkable
+from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,6 @@ from pca_ops.linalg.categories import Categories, Indicators
 from pca_ops.linalg.sparse import SparseRows
 
 Array = NDArray[Any]
-T = TypeVar("T")
 
 _DENSE_VALUES = 1_000_000
 _FEW_ROWS = 16  # Gathering one row in so many takes as long as searching them all.
@@ -117,7 +116,7 @@ class Rows(Protocol):
     def count(self) -> int | None:
         """The number of rows in the source, before any are dropped. None where only a pass tells, and none was made."""
 
-    def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
+    def fold[T](self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
         """Reduce each block and merge the results in row order. `footprint` is the bytes that one result takes."""
 
 
@@ -131,7 +130,7 @@ class Derived:
     def count(self) -> int | None:
         return self.rows.count()
 
-    def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
+    def fold[T](self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
         step = self.step  # An engine may pickle the closure, which therefore must not hold the rows.
 
         def reduce_derived(block: Block) -> T | None:
@@ -150,7 +149,7 @@ class Dense:
     def count(self) -> int | None:
         return self.rows.count()
 
-    def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
+    def fold[T](self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
         def reduce_parts(block: Block) -> T | None:
             merged = None
             for part in block.dense_parts():
@@ -189,7 +188,7 @@ def count_by_reading(rows: Rows) -> int:
     return rows.count() or 0
 
 
-def fold_some(rows: Rows, reduce: Callable[[Block], T], merge: Callable[[T, T], T], footprint: int = 0) -> T:
+def fold_some[T](rows: Rows, reduce: Callable[[Block], T], merge: Callable[[T, T], T], footprint: int = 0) -> T:
     """`Rows.fold`, where having no rows is an error."""
     folded = rows.fold(reduce, merge, footprint)
     if folded is None:
@@ -204,7 +203,7 @@ def add_into(total: Array, more: Array) -> Array:
     return total
 
 
-def merge_optional(merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
+def merge_optional[T](merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
     if first is None or second is None:
         return second if first is None else first
     return merge(first, second)

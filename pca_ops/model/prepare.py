@@ -113,7 +113,7 @@ class Prepare:
 def _transform(part: Array, span: Span, positions: Array) -> None:
     if (outside := _outside(part, span)) is not None:
         row, feature = np.argwhere(outside)[0]
-        raise _out_of_domain(span, feature, part[row, feature], positions[row])
+        raise _out_of_domain(span, int(feature), part[row, feature], positions[row])
     TRANSFORMS[str(span["transform"])].forward(part, out=part)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from pca_ops.model.kernel import KernelMap
 from pca_ops.model.steps import Project, Scale, Step
 from pca_ops.model.vocabulary import Vocabulary
 from pca_ops.spec.model_options import ModelOptions
-
-S = TypeVar("S", bound=Step)
 
 _CACHED_BYTES = 2_000_000
 
@@ -49,7 +47,7 @@ class Projection:
     training: Training
     calibration: Calibration | None = None  # only with `monitor`
 
-    def step(self, kind: type[S]) -> S:
+    def step[S: Step](self, kind: type[S]) -> S:
         """The step of this type."""
         return next(step for step in self.steps if isinstance(step, kind))
 

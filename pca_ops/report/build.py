@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +38,6 @@ from pca_ops.spec.job import Job
 from pca_ops.spec.locations import Location
 
 _LOADINGS_BYTES = 28_000  # This leaves room for the rest of a report in 64 kB.
-Amount = TypeVar("Amount", int, float)
 
 
 def of_model(version: Version, location: Location, standing: Standing | None = None) -> Report:
@@ -205,7 +204,7 @@ def _drift(drift: dict[str, Any] | None, refused: bool) -> DriftFigures | None:
     )
 
 
-def _largest(amounts: Mapping[str, Amount]) -> list[tuple[str, Amount]]:
+def _largest[Amount: (int, float)](amounts: Mapping[str, Amount]) -> list[tuple[str, Amount]]:
     names = sorted(amounts, key=amounts.__getitem__, reverse=True)[:MAX_NAMES]
     return [(storable(name), amounts[name]) for name in names]
 

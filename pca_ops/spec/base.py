@@ -7,13 +7,11 @@ import json
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from pca_ops.errors import OptionError, listed, suggestion
-
-T = TypeVar("T")
 
 
 def from_text(value: Any) -> Any:
@@ -62,7 +60,7 @@ def given_only(values: Mapping[str, Any], known: Collection[str]) -> dict[str, A
     return {name: value for name, value in parsed.items() if value is not None}
 
 
-def validated(validate: Callable[[Any], T], value: Any) -> T:
+def validated[T](validate: Callable[[Any], T], value: Any) -> T:
     """What `validate` makes of the value, or an OptionError. Pydantic's own text could repeat a password."""
     try:
         return validate(value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -26,8 +26,6 @@ from pca_ops.spec.model_options import ModelOptions
 from pca_ops.spec.prepare import Rule
 from pca_ops.store import format_1
 from pca_ops.store.archive import Archive, NewerContentError, decoding
-
-T = TypeVar("T")
 
 _PARTS: dict[str, type[Part]] = {part.kind: part for part in get_args(Part)}
 _STEPS: dict[str, type[Step]] = {step.kind: step for step in get_args(Step)}
@@ -180,7 +178,7 @@ def _put(archive: Archive, record: Any, prefix: str = "") -> dict[str, Any]:
     return values
 
 
-def _get(archive: Archive, kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+def _get[T](archive: Archive, kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """The dataclass that `_put` stored. A field that is absent takes its default."""
     names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
     arrays = {name: archive.arrays[prefix + name] for name in names if prefix + name in archive.arrays}
@@ -224,7 +222,7 @@ def _schema(entries: list[dict[str, Any]]) -> FeatureSchema:
     return FeatureSchema(tuple(parts), tuple(categories), tuple(groups))
 
 
-def _known(choices: Mapping[str, T], name: str, what: str) -> T:
+def _known[T](choices: Mapping[str, T], name: str, what: str) -> T:
     """A later release can add steps, kinds of feature and options. To score without them would be wrong."""
     if name not in choices:
         raise NewerContentError(f"the {what} {name!r}")

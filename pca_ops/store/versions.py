@@ -17,7 +17,6 @@ from pca_ops.connectors.lease import Lease
 from pca_ops.control import Control
 from pca_ops.data.side_tables import SIDE_TABLES
 from pca_ops.errors import ModelError, listed
-from pca_ops.linalg.rows import T
 from pca_ops.model.version import FORMAT_1_PREFIX, Fit, Version
 from pca_ops.spec.locations import ModelLocation, PathLocation
 from pca_ops.store import format_1
@@ -300,7 +299,7 @@ class ModelStore:
             self.blobs.put(_FORMAT_1_FAMILY, self._format_1_family().encode(), overwrite=False)
 
 
-def read_store(
+def read_store[T](
     location: ModelLocation, connections: Connections, use: Callable[[ModelStore], T], must_exist: bool = True
 ) -> T:
     """Use a store outside a run, with a run's care for errors and secrets."""

@@ -20,7 +20,7 @@ from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.spark.cluster import Cluster
 from pca_ops.engines.spark.tasks import REPORT_COLUMNS, Merge, Reader, Report, Task
 from pca_ops.errors import StorageError
-from pca_ops.linalg.rows import Block, T
+from pca_ops.linalg.rows import Block
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class SparkRows:
     def key_schema(self) -> pa.Schema:
         return self._keys
 
-    def fold(self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
+    def fold[T](self, reduce: Callable[[Block], T | None], merge: Callable[[T, T], T], footprint: int = 0) -> T | None:
         folded = self.each(lambda rows: rows.fold(reduce, merge, footprint), merge, "Fitting", footprint)
         return cast("T | None", folded)
 

@@ -12,14 +12,13 @@ import zipfile
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, Self, cast
+from typing import Any, Self, cast
 
 from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
 from pyspark.cloudpickle import Pickler
 
 from pca_ops.control import Control
-from pca_ops.linalg.rows import T
 from pca_ops.spec.secrets import secret_values
 
 _PACKAGE = Path(__file__).parents[2]
@@ -43,7 +42,7 @@ def code_archive() -> str:
 
 
 @dataclass(frozen=True)
-class Pickled(Generic[T]):
+class Pickled[T]:
     """A pickled value. Credentials travel only in here: Spark shows settings and plans, but not a task's bytes."""
 
     content: bytes = field(repr=False)
