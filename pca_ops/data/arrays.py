@@ -67,7 +67,12 @@ def sliced(batch: pa.RecordBatch, most_bytes: int) -> Iterator[pa.RecordBatch]:
 
 def to_matrix(batch: pa.RecordBatch, kind: pa.DataType) -> Array:
     """Numeric columns as one column-major matrix, with NaN for NULL."""
-    joined = pa.concat_arrays([as_float(column, kind) for column in batch.columns])
+    columns = batch.columns
+    if all(pa.types.is_integer(column.type) and not column.null_count for column in columns) and batch.num_rows:
+        # NumPy converts as it copies, where Arrow would make two passes.
+        values = np.concatenate(list(map(np.from_dlpack, columns)), dtype=f"f{kind.byte_width}")
+        return values.reshape(batch.shape, order="F")
+    joined = pa.concat_arrays([as_float(column, kind) for column in columns])
     valid, data = joined.buffers()
     values = np.frombuffer(data, f"f{kind.byte_width}", len(joined))
     if joined.null_count:  # `to_tensor` takes four times as long over NULLs.

@@ -87,7 +87,7 @@ def loading_rows(version: Version) -> pa.Table:
     count, width = model.components.shape
     columns = {
         "component": from_vector(np.repeat(np.arange(1, count + 1), width)),
-        "feature": from_strings(model.axis_names).take(from_vector(np.tile(np.arange(width), count))),
+        "feature": pa.concat_arrays([from_strings(model.axis_names)] * count),
     }
     rows = _Rows(version, columns)
     return rows.table({"loading": model.components}, lambda grouped: {"loading": grouped.groups.components})

@@ -213,4 +213,4 @@ def test_a_bad_job_file(tmp_path, text, message):
 def test_a_parquet_job_imports_no_heavy_library_that_it_does_not_need(job):
     script = f"import sys, pca_ops; pca_ops.run(**{job}); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"pandas", "scipy", "sqlalchemy", "airflow", "sklearn"} & set(loaded)
+    assert not {"pandas", "scipy", "sqlalchemy", "airflow", "sklearn", "pyarrow.compute"} & set(loaded)
