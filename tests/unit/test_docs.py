@@ -23,7 +23,7 @@ from tests.support.airflow import states, xcom
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of
 
 ROOT = Path(__file__).parents[2]
-PAGES_WITH_EXAMPLES = ["python", "models", "real-tables", "groups", "slices", "lakes", "sparse", "serving"]
+PAGES_WITH_EXAMPLES = ["guides", "python", "models", "real-tables", "groups", "slices", "lakes", "sparse", "serving"]
 DOCS = ROOT / "docs"
 
 
@@ -55,9 +55,26 @@ def test_the_readmes_dags_run(load_dags, sqlite, monkeypatch):
     assert xcom(run, "train") == pytest.approx(scores["pc_1"][75:].mean())
 
 
+def test_the_tutorial_ends_in_a_dag_that_scores_the_last_day(load_dags, tmp_path, monkeypatch):
+    run_examples("tutorial.md", tmp_path, monkeypatch)
+    dag = load_dags(examples(DOCS / "tutorial.md", "python")[-1][2])["customer_scores"]
+    assert states(dag.test(logical_date=datetime(2026, 1, 31, tzinfo=UTC))) == {"score": "success"}
+    assert pd.read_parquet(tmp_path / "scores")["ds"].value_counts().tolist() == [200] * 31
+
+    model = pca_ops.load_model(tmp_path / "models/customers")
+    first, second = (dict(zip(model.features, np.sign(axis), strict=True)) for axis in model.components)
+    assert first["spend_web"] == first["spend_app"] == first["spend_shop"] == first["plan=gold"] == 1
+    assert second["spend_web"] == second["spend_app"] == -second["spend_shop"]
+
+
 @pytest.mark.parametrize("page", [f"{name}.md" for name in PAGES_WITH_EXAMPLES])
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    run_examples(page, tmp_path, monkeypatch)
+    assert pca_ops.load_model(next((tmp_path / "models").iterdir())).n_components
+
+
+def run_examples(page, folder, monkeypatch):
+    monkeypatch.chdir(folder)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=":")
     names = {}
     for _, language, code in (match.group(0, 1, 2) for match in examples(DOCS / page, "python|sh")):
@@ -65,7 +82,6 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
             exec(code, names)
         else:
             subprocess.run(["sh", "-ec", code], check=True)
-    assert pca_ops.load_model(next((tmp_path / "models").iterdir())).n_components
 
 
 @pytest.mark.parametrize("page", ["airflow.md", "job-files.md", "spark.md"])
