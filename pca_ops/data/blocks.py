@@ -33,6 +33,11 @@ class Encoded:
     gaps: Array | None  # if there were any: how many values each feature lacked, and how many of those are filled
     partitions: HeldPartitions | None = None  # where each row is in its own, those of the dropped rows too
 
+    @property
+    def is_as_read(self) -> bool:
+        """Whether the block has just the values that were read. A sparse one loses its gaps."""
+        return self.gaps is None or not (self.block.sparse or (self.gaps[0] != self.gaps[1]).any())
+
 
 def encode(
     batch: pa.RecordBatch,

@@ -17,7 +17,7 @@ from pca_ops.spec.model_options import MAX_SPARSE_FEATURES
 
 VECTOR_FIELDS = ["type", "size", "indices", "values"]
 _DENSE_VECTOR = 1
-_BLOCK_ROWS = 2**15
+_BLOCK_ROWS = 2**16
 _VALUE_BYTES = 24  # with its column, and a copy of each
 
 

@@ -203,8 +203,8 @@ class LocalRows:
             raise
 
     def _is_worth_rereading(self) -> bool:
-        if self.selection.features.sparse:  # A pivot has set its rows aside already, and maps take long to encode.
-            return self.selection.pivot is not None
+        if self.selection.features.sparse:  # Such rows take long to check, and a pivot has set its own aside already.
+            return False
         fits_in_memory = (self._source.row_count or 0) * self.selection.row_bytes <= self._budget.memory // 4
         return not fits_in_memory and self._source.cheap_to_reread(self.selection, self._budget)
 
@@ -279,7 +279,7 @@ class LocalRows:
         if dropped == chunk.rows:
             return
         if self._spools:
-            done.kept.append(_keep(self._spool, block, keys, None if dropped else chunk.values))
+            done.kept.append(_keep(self._spool, block, keys, chunk if encoded.is_as_read else None))
         result = work.apply(block, keys)
         if result is None:
             return
@@ -294,15 +294,15 @@ class LocalRows:
         return Sample.by_position(block, size, self._sample or of_task)
 
 
-def _keep(spool: Spool, block: Block, keys: pa.RecordBatch, spooled: Callable[[], Array] | None) -> Kept:
-    """Set a block aside. `spooled` gives its values where the source has already done so."""
+def _keep(spool: Spool, block: Block, keys: pa.RecordBatch, read: Chunk | None) -> Kept:
+    """Set a block aside. `read` is its chunk if it has all that one's values, which the source may have set aside."""
     first, count, has_gaps = int(block.positions[0]), len(block.positions), block.has_gaps
     positions: Callable[[], Array] = partial(np.arange, first, first + count)
     if block.positions[-1] != first + count - 1:
         positions = spool.keep_array(block.positions)
-    values = spooled or spool.keep_array(block.values)
+    values = (read and read.values) or spool.keep_array(block.values)
     weights = None if block.weights is None else spool.keep_array(block.weights)
-    sparse = spool.keep_sparse(block.sparse) if block.sparse else None
+    sparse = (read and read.sparse) or (block.sparse and spool.keep_sparse(block.sparse))
     kept_keys = spool.keep_batch(keys)
     categories = {column: _keep_categories(spool, found) for column, found in block.categories.items()}
 
