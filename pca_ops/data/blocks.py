@@ -53,7 +53,8 @@ def encode(
     """
     _check_partition(batch, selection, where)
     dtype, sparse = f"f{selection.float_type.byte_width}", None
-    if values is None and (column := selection.features.sparse):
+    column = selection.features.sparse if values is None else None  # A pivot gives its rows apart from the batch.
+    if column:
         assert labels is not None
         values = to_sparse(batch.column(column.column), column, selection.float_type, labels)
     if isinstance(values, SparseRows):
@@ -68,7 +69,7 @@ def encode(
         categories[GROUP] = to_groups([batch.column(column) for column in groups])
     block = Block(values, np.arange(start, start + len(values)), weights, categories=categories, sparse=sparse)
     block, gaps = checked(block, selection, where)
-    if block.sparse and labels is not None:
+    if column and block.sparse and labels is not None:
         block = replace(block, sparse=block.sparse.under(labels))
     keys = batch.select(selection.keys)
     if selection.keys and len(block.values) < len(values):

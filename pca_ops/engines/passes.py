@@ -76,7 +76,7 @@ class LocalRows:
         self._source, self._budget, self._control, self._start = source, budget, control, start
         self._keys = source.key_schema(selection)
         self._key_types: list[pa.Schema] = []
-        self._labels = None if selection.pivot else Labels()  # A pivot has its own.
+        self._labels = Labels()  # of a column of maps or vectors
         self._passes = 0
         self._sample: Sample | None = None
         self._kept: list[Kept] | None = None
@@ -158,6 +158,10 @@ class LocalRows:
         """One pass: the output's rows, in the source's order, each batch with its findings."""
         size = sum(fixed_bytes(value.type) or 0 for value in scorer.layout.values)
         return self._pass(_Work("Transforming", scorer, self._budget.threads, result_bytes=size))
+
+    def each[T](self, stage: str, apply: Callable[[Block, pa.RecordBatch], T]) -> Generator[T]:
+        """One pass: what `apply` makes of each block and its keys, in the source's order."""
+        return self._pass(_Work(stage, apply, self._budget.threads, result_bytes=self.selection.row_bytes))
 
     def _pass[T](self, work: _Work[T]) -> Generator[T]:
         self._control.begin(work.stage, self.count())

@@ -20,7 +20,9 @@ from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
 from pca_ops.engines.pivot.runs import Runs, are_in_order
 from pca_ops.engines.threads import in_order
+from pca_ops.linalg.categories import Categories
 from pca_ops.linalg.labels import Labels
+from pca_ops.linalg.rows import Array, Block
 from pca_ops.linalg.sparse import SparseRows
 
 _SMALL_CHUNK_ROWS = 200_000
@@ -82,11 +84,10 @@ class LongTable:
 
     def _piece(self, chunk: Chunk, start: int) -> _Piece:
         encoded = encode(chunk.load(), self.selection, start, str(self.source))
-        (found,), numbers = encoded.block.categories.values(), encoded.block.values
+        found, values = pairs_of(encoded.block)
         used = np.flatnonzero(np.bincount(found.codes))  # A dictionary may hold labels that no row has.
         codes = np.zeros(len(found.levels), np.int32)
         codes[used] = self.labels.add([found.levels[index] for index in used.tolist()])
-        values = numbers[:, 0] if numbers.size else np.ones(chunk.rows)
         runs = Runs.of_pairs(encoded.keys, codes.take(found.codes), values, len(self.labels))
         ends = runs.keys.take(from_vector(np.array([0, len(runs) - 1])))
         # A sample shows disorder at once, where sorting all the keys to compare would take long.
@@ -94,6 +95,12 @@ class LongTable:
         return _Piece(
             chunk.rows, self.spool.keep_batch(runs.keys), self.spool.keep_sparse(runs.rows), ends, is_in_order
         )
+
+
+def pairs_of(block: Block) -> tuple[Categories, Array]:
+    """The label and the value of each row of a long table. Where pairs are counted, every value is 1."""
+    (labels,) = block.categories.values()
+    return labels, block.values[:, 0] if block.values.size else np.ones(len(block.values))
 
 
 def _joined(chunks: Iterable[Chunk], selection: Selection, size: int) -> Iterator[Chunk]:

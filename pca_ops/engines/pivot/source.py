@@ -34,7 +34,7 @@ class PivotSource:
         self._budget, self._control = budget, control
         self._spool = Spool(budget.memory // 4)
         try:
-            with closing(Spool(budget.memory // 4)) as spool:
+            with closing(Spool(budget.memory // 16)) as spool:
                 table = LongTable(source, selection.long, spool)
                 self._keys = table.read(budget, control)
                 self._chunks = self._pivoted(table)
@@ -100,7 +100,12 @@ class PivotSource:
         if not weight or len(firsts := run_starts(keys.select(names))) == len(keys):
             return
         row = int(np.setdiff1d(np.arange(len(keys)), firsts)[0])
-        raise DataError(
-            f"The weight column {weight!r} of {self._name} has several values for the keys "
-            f"{keys.select(names)[row : row + 1].to_pylist()[0]}. With 'pivot', a row's pairs need one weight."
-        )
+        raise several_weights(self._selection, self._name, keys.select(names)[row : row + 1])
+
+
+def several_weights(selection: Selection, where: str, keys: pa.RecordBatch) -> DataError:
+    """The error for a row, given by its keys, whose pairs differ in their weight."""
+    return DataError(
+        f"The weight column {selection.weight!r} of {where} has several values for the keys {keys.to_pylist()[0]}. "
+        "With 'pivot', all pairs of a row need the same weight."
+    )

@@ -22,6 +22,7 @@ from pca_ops.engines.spark.lake_output import LakeOutput
 from pca_ops.engines.spark.overlap import refuse_table_overlaps
 from pca_ops.engines.spark.parquet_input import ParquetInput
 from pca_ops.engines.spark.parquet_output import ParquetOutput
+from pca_ops.engines.spark.pivot_input import PivotInput
 from pca_ops.engines.spark.rows import Input, Output, SparkRows
 from pca_ops.engines.spark.table_input import TableInput, TableSource
 from pca_ops.engines.spark.table_output import TableOutput
@@ -80,16 +81,17 @@ class SparkEngine:
                 "driver. Fit on a sample with engine='local'; Spark can then apply that model."
             )
         budget = Budget(self._job.memory, self._job.threads or 1)  # Spark runs a task on each core.
-        read = with_tested(selection, self._filters)
-        if selection.pivot:
-            raise OptionError("Option 'pivot' needs engine='local'.")
+        wanted = selection.long if selection.pivot else selection
+        read = with_tested(wanted, self._filters)
         source: Input
         if isinstance(self._source, TableSource):
             source = TableInput(self._source, read, in_order=bool(self._job.monitor) and many_passes)
         else:
             source = ParquetInput(self._cluster, self._source, read, self._job.engine.splits)
         if self._filters:
-            source = FilteredInput(self._cluster, source, self._filters, selection, budget)
+            source = FilteredInput(self._cluster, source, self._filters, wanted, budget)
+        if selection.pivot:
+            source = PivotInput(self._cluster, source, selection, budget)
         if isinstance(self._output, TableOutput):
             for key in source.key_schema():
                 spark_type(key)  # Refuses a key that the table could not hold.

@@ -21,6 +21,7 @@ from pca_ops.data.filtering import ranges_of
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
 from pca_ops.engines.spark.catalog import Table, arrow_type, identifier
+from pca_ops.engines.spark.cluster import Cluster
 from pca_ops.engines.spark.rows import TaskInputs
 from pca_ops.engines.spark.tasks import Batches
 from pca_ops.errors import DataError, StorageError
@@ -93,15 +94,15 @@ class TableInput:
         return self._keys
 
     def task_inputs(self, width: int) -> TaskInputs:
-        reader = _Partitions(str(self), self._keys, self._names, self._sizes, self._in_order)
+        reader = Partitions(str(self), self._keys, self._names, self._sizes, self._in_order)
         return TaskInputs(self._frame, len(self._sizes), reader)
 
     def first_list(self) -> TaskInputs:
         present = self._frame.where(f"{self._frame.columns[0]} IS NOT NULL").limit(1)
-        return TaskInputs(present, 1, _Partitions(str(self), self._keys, self._names, [], False))
+        return TaskInputs(present, 1, Partitions(str(self), self._keys, self._names, [], False))
 
     def as_one_task(self) -> TaskInputs:
-        return TaskInputs(self._frame.coalesce(1), 1, _Partitions(str(self), self._keys, self._names, [], False))
+        return TaskInputs(self._frame.coalesce(1), 1, Partitions(str(self), self._keys, self._names, [], False))
 
     def verify(self) -> None:
         """Spark fails a task whose file has gone, and table formats keep the files of old snapshots."""
@@ -117,12 +118,10 @@ class TableInput:
     @cached_property
     def _sizes(self) -> list[int]:
         """The rows of each partition."""
-        parts = self._frame.selectExpr("spark_partition_id() AS part")
-        with self._cluster.running():
-            counted = {row["part"]: row["count"] for row in parts.groupBy("part").count().collect()}
-        if not counted and (folder := self._source.details.get("Location")):
+        sizes = partition_sizes(self._cluster, self._frame)
+        if not sizes and (folder := self._source.details.get("Location")):
             self._refuse_missing(folder)
-        return [counted.get(index, 0) for index in range(max(counted, default=-1) + 1)]
+        return sizes
 
     def _refuse_missing(self, folder: str) -> None:
         """Spark reads a table whose folder has gone as an empty one, and `on_empty` might then clear the target."""
@@ -135,8 +134,18 @@ class TableInput:
                 raise DataError(f"The folder of the source {self}, {folder}, does not exist.") from None
 
 
+def partition_sizes(cluster: Cluster, frame: DataFrame) -> list[int]:
+    """The rows of each partition, up to the last that has any."""
+    parts = frame.selectExpr("spark_partition_id() AS part")
+    with cluster.running():
+        counted = {row["part"]: row["count"] for row in parts.groupBy("part").count().collect()}
+    return [counted.get(index, 0) for index in range(max(counted, default=-1) + 1)]
+
+
 @dataclass(frozen=True)
-class _Partitions:
+class Partitions:
+    """Makes a source of the batches that Spark feeds a task."""
+
     name: str
     keys: pa.Schema
     columns: list[str]
