@@ -34,15 +34,16 @@ def run(job, frame=None, **options):
     return pca_ops.run(**job | options), pd.read_parquet(options.get("target", job["target"]))
 
 
+@pytest.mark.parametrize("key_type", [int, float])  # NumPy sorts the one, and DuckDB the other.
 @pytest.mark.parametrize("order", ["by key", "shuffled", "two ordered halves"])
-def test_any_order_gives_the_dense_answer_in_the_order_of_the_keys(job, order):
+def test_any_order_gives_the_dense_answer_in_the_order_of_the_keys(job, order, key_type):
     frame = long_table(counts(20_000, 60, per_row=6))
     frame = pd.concat([frame, frame[::3], *[frame[frame["id"] == 77]] * 9000]).sort_values("id", kind="stable")
     if order == "shuffled":
         frame = frame.sample(frac=1, random_state=0)
     elif order == "two ordered halves":
         frame = pd.concat([frame[::2], frame[1::2]])
-    frame.to_parquet(job["source"], row_group_size=len(frame) // 8 + 1, index=False)
+    frame.astype({"id": key_type}).to_parquet(job["source"], row_group_size=len(frame) // 8 + 1, index=False)
     result, rows = run(job, memory="16MB", threads=4, prepare={"rating": {"transform": "log1p"}})
     dense = np.log1p(widened(frame))
     assert rows["id"].tolist() == dense.index.tolist()
@@ -125,6 +126,17 @@ def test_keys_of_any_type_arrive_unchanged_through_the_sort(job, values):
     assert_same_up_to_sign(
         scores_of(rows.drop_columns("k").to_pandas()), sklearn_scores(widened(frame).to_numpy(), 3)[ids]
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "step"),
+    [("int8", -128, 5), ("int64", -(2**63), 1), ("int64", 2**63 - 50, 1), ("int64", -(2**62), 2**57)],
+)
+def test_a_whole_number_key_of_any_range_arrives_unchanged_through_the_sort(job, kind, first, step):
+    frame = long_table(counts(50), shuffled=True)
+    _, rows = run(job, frame.assign(id=(frame["id"] * step + first).astype(kind)))
+    assert (rows["id"].dtype, rows["id"].tolist()) == (kind, [first + step * row for row in range(50)])
+    assert_same_up_to_sign(scores_of(rows), sklearn_scores(widened(frame).to_numpy(), 3))
 
 
 def test_a_gap_is_refused_dropped_or_filled_before_pairs_add_up(job, tmp_path):

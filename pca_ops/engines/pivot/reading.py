@@ -18,7 +18,7 @@ from pca_ops.data.budget import Budget
 from pca_ops.data.keys import cast_exactly, common_type
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
-from pca_ops.engines.pivot.runs import Runs, are_in_order
+from pca_ops.engines.pivot.runs import Runs, are_in_order, whole_number_range
 from pca_ops.engines.threads import in_order
 from pca_ops.linalg.categories import Categories
 from pca_ops.linalg.labels import Labels
@@ -37,6 +37,7 @@ class _Piece:
     rows: Callable[[], SparseRows]
     ends: pa.RecordBatch  # the first keys and the last
     is_in_order: bool
+    key_range: range | None
 
 
 @dataclass
@@ -70,6 +71,19 @@ class LongTable:
             return False
         return not self._pieces or are_in_order(pa.concat_batches([_cast(piece.ends, keys) for piece in self._pieces]))
 
+    @property
+    def pairs(self) -> int:
+        """How many rows it has."""
+        return sum(piece.pairs for piece in self._pieces)
+
+    def key_range(self, keys: pa.Schema) -> range | None:
+        """Where the keys lie, if each is one whole number."""
+        alike = (piece for piece in self._pieces if piece.ends.schema.types == keys.types)
+        ranges = [piece.key_range for piece in alike if piece.key_range]
+        if len(ranges) < len(self._pieces):
+            return None
+        return range(min(found.start for found in ranges), max(found.stop for found in ranges))
+
     def take_runs(self, keys: pa.Schema) -> Generator[Runs]:
         """The runs in the source's order. Each one's memory is freed as it is taken."""
         while self._pieces:
@@ -92,9 +106,8 @@ class LongTable:
         ends = runs.keys.take(from_vector(np.array([0, len(runs) - 1])))
         # A sample shows disorder at once, where sorting all the keys to compare would take long.
         is_in_order = are_in_order(runs.keys[:: 1 + len(runs) // 1000]) and are_in_order(runs.keys)
-        return _Piece(
-            chunk.rows, self.spool.keep_batch(runs.keys), self.spool.keep_sparse(runs.rows), ends, is_in_order
-        )
+        keys, rows = self.spool.keep_batch(runs.keys), self.spool.keep_sparse(runs.rows)
+        return _Piece(chunk.rows, keys, rows, ends, is_in_order, whole_number_range(runs.keys))
 
 
 def pairs_of(block: Block) -> tuple[Categories, Array]:

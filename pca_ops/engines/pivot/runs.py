@@ -67,6 +67,15 @@ def are_in_order(keys: pa.RecordBatch) -> bool:
     return bool(order.equals(from_vector(np.arange(len(keys), dtype=np.uint64))))
 
 
+def whole_number_range(keys: pa.RecordBatch) -> range | None:
+    """From the least key to the greatest. None unless there is one column, of signed integers and no NULL."""
+    column = keys.column(0)
+    if keys.num_columns > 1 or column.null_count or not pa.types.is_signed_integer(column.type):
+        return None
+    numbers = np.from_dlpack(column)
+    return range(int(numbers.min()), int(numbers.max()) + 1)
+
+
 def comparable(keys: pa.RecordBatch) -> pa.RecordBatch:
     """The keys under plain names, and in types that Arrow and DuckDB both compare alike and leave unchanged."""
     return pa.record_batch({f"key{index}": _comparable(column) for index, column in enumerate(keys.columns)})

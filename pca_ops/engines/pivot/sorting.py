@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -44,7 +44,8 @@ def sorted_runs(pieces: Iterator[Runs], width: int, budget: Budget, control: Con
             duckdb.connect(config=_settings(budget, folder)) as connection,
             control.interruptible(connection.interrupt),
         ):
-            for batch in connection.from_arrow(_Stream(reader)).order(order).to_arrow_reader(batch_rows):
+            ordered = connection.from_arrow(_Stream(reader)).order(order).to_arrow_reader(batch_rows)
+            for batch in _filled(ordered, batch_rows):
                 control.check()
                 codes, values = np.from_dlpack(batch["code"]), np.from_dlpack(batch["value"])
                 runs = Runs.of_pairs(batch.drop_columns(["code", "value"]), codes, values, width)
@@ -55,6 +56,17 @@ def sorted_runs(pieces: Iterator[Runs], width: int, budget: Budget, control: Con
             f"Cannot sort the long table by its keys in {tempfile.gettempdir()}: {str(error).splitlines()[0]}. Free "
             "some space, set TMPDIR, or raise 'memory'."
         ) from None
+
+
+def _filled(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    """Batches of up to so many rows. DuckDB's threads give smaller ones, and each block costs every pass a product."""
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        if held and sum(map(len, held)) + len(batch) > rows:
+            yield pa.concat_batches(held)
+            held = []
+        held.append(batch)
+    yield pa.concat_batches(held)
 
 
 def _as_pairs(runs: Runs) -> pa.RecordBatch:

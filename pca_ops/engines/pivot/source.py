@@ -16,6 +16,7 @@ from pca_ops.data.budget import Budget
 from pca_ops.data.selection import Selection
 from pca_ops.data.sparse import block_bounds
 from pca_ops.data.spool import Spool
+from pca_ops.engines.pivot.packing import Packing
 from pca_ops.engines.pivot.reading import LongTable
 from pca_ops.engines.pivot.runs import Runs, run_starts
 from pca_ops.engines.threads import in_order
@@ -37,6 +38,7 @@ class PivotSource:
             with closing(Spool(budget.memory // 16)) as spool:
                 table = LongTable(source, selection.long, spool)
                 self._keys = table.read(budget, control)
+                pa.default_memory_pool().release_unused()  # Nothing more is decoded, and a sort needs the room.
                 self._chunks = self._pivoted(table)
         except BaseException as error:
             self.close()
@@ -65,11 +67,7 @@ class PivotSource:
         """The long table was read once, and was unchanged then."""
 
     def _pivoted(self, table: LongTable) -> list[Chunk]:
-        is_in_order, runs = table.is_in_order(self._keys), table.take_runs(self._keys)
-        if not is_in_order:
-            from pca_ops.engines.pivot.sorting import sorted_runs
-
-            runs = sorted_runs(runs, len(table.labels), self._budget, self._control)
+        runs = self._in_order(table)
         # The labels were numbered as the threads met them. In their own order, every run's sums round alike.
         labels = Labels(in_natural_order(table.labels.names))
         codes = table.labels.codes_in(labels)
@@ -82,6 +80,17 @@ class PivotSource:
         with closing(runs):
             tasks: Iterator[Callable[[], Chunk]] = (partial(keep, block) for block in self._blocks(runs))
             return list(in_order(tasks, self._budget.threads, self._budget.threads))
+
+    def _in_order(self, table: LongTable) -> Generator[Runs]:
+        runs, width = table.take_runs(self._keys), len(table.labels)
+        if table.is_in_order(self._keys):
+            return runs
+        key_range = table.key_range(self._keys)
+        if key_range and (packing := Packing(key_range, table.pairs)).fits(self._budget):
+            return packing.sorted_runs(runs, width, self._budget)
+        from pca_ops.engines.pivot.sorting import sorted_runs
+
+        return sorted_runs(runs, width, self._budget, self._control)
 
     def _blocks(self, pieces: Iterator[Runs]) -> Iterator[Runs]:
         """Whole rows. The last run of each piece waits for the next, in which it may go on."""
