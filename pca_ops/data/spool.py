@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from pca_ops.errors import StorageError
 from pca_ops.linalg.rows import Array
-from pca_ops.linalg.sparse import SparseRows
+from pca_ops.linalg.sparse import SparseRows, Tiles
 
 _MAPPING = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)  # Linux can map all pages in one call.
 _LENGTH_BYTES = 8
@@ -88,6 +88,12 @@ class Spool:
         values, columns, starts = map(self.keep_array, (rows.values, rows.columns, rows.starts))
         width, labels = rows.width, rows.labels
         return lambda: SparseRows.of(values(), columns(), starts(), width, labels)
+
+    def keep_tiles(self, tiles: Tiles) -> Callable[[], Tiles]:
+        """Set tiles aside."""
+        values, rows, columns = map(self.keep_array, (tiles.values, tiles.rows, tiles.columns))
+        shape = tiles.shape
+        return lambda: Tiles(values(), rows(), columns(), shape)
 
     def keep_batch(self, batch: pa.RecordBatch) -> Callable[[], pa.RecordBatch]:
         """Set a batch aside."""

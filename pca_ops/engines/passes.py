@@ -6,7 +6,7 @@ import copy
 import json
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 
@@ -307,13 +307,14 @@ def _keep(spool: Spool, block: Block, keys: pa.RecordBatch, read: Chunk | None) 
     values = (read and read.values) or spool.keep_array(block.values)
     weights = None if block.weights is None else spool.keep_array(block.weights)
     sparse = (read and read.sparse) or (block.sparse and spool.keep_sparse(block.sparse))
+    tiles = block.tiles and spool.keep_tiles(block.tiles)
     kept_keys = spool.keep_batch(keys)
     categories = {column: _keep_categories(spool, found) for column, found in block.categories.items()}
 
     def fetch() -> tuple[Block, pa.RecordBatch]:
         found = {column: fetch_column() for column, fetch_column in categories.items()}
-        block = Block(values(), positions(), weights and weights(), has_gaps, found, sparse=sparse and sparse())
-        return block, kept_keys()
+        block = Block(values(), positions(), weights and weights(), has_gaps, found)
+        return replace(block, sparse=sparse and sparse(), tiles=tiles and tiles()), kept_keys()
 
     return fetch
 

@@ -27,6 +27,7 @@ EXACT_UP_TO = 4096  # features
 _WIDE_TOLERANCE = 1e-4  # of the variances, beyond that
 _SCATTER_OPERATIONS = 1.3  # for each value and feature, counting the merges
 _USUAL_PASSES = 8  # of an iteration that reaches the exact routes' tolerance
+_ITERATED_RANGE = 1e-10  # Below this share of the largest variance, rounding may exceed the wide tolerance.
 _DUAL_UP_TO = 1000  # rows, where an iteration is allowed instead
 _WELL_CONDITIONED = 1e-4  # A scatter whose correlations have no smaller eigenvalue is accurate in every direction.
 _FORMS_OF_SOLVER: dict[str, list[Form]] = {"svd": ["factor"], "covariance": ["scatter"], "randomized": []}
@@ -189,10 +190,25 @@ def _filled_with_moments(rows: Rows, problem: Problem) -> tuple[Rows, Moments]:
     def weighed(block: Block) -> tuple[Moments, float]:
         return moments_of(block), float(block.row_weights.sum())
 
-    present, weight = fold_some(Dense(rows), weighed, lambda one, other: (one[0].merge(other[0]), one[1] + other[1]))
+    present, weight = fold_some(Dense(rows), weighed, _merge_with_total)
     if problem.fills_with_mean:
         rows = _filled_by(present, rows, problem)
     return rows, replace(present, weight=np.full(problem.width, weight))
+
+
+def _sparse_moments(rows: Rows) -> tuple[Moments, float]:
+    """The moments of sparse rows, and how many values the average one stores."""
+
+    def counted(block: Block) -> tuple[Moments, float]:
+        assert block.sparse
+        return moments_of(block), len(block.sparse.values)
+
+    moments, stored = fold_some(rows, counted, _merge_with_total)
+    return moments, stored / moments.rows
+
+
+def _merge_with_total(one: tuple[Moments, float], other: tuple[Moments, float]) -> tuple[Moments, float]:
+    return one[0].merge(other[0]), one[1] + other[1]
 
 
 def _refined(rows: Rows, summary: Summary, problem: Problem, rough: Decomposition) -> Decomposition:
@@ -237,15 +253,33 @@ def _iterate(rows: Rows, problem: Problem, scaling: Scaling, wanted: Wanted) -> 
     memory, most_rows = problem.options.memory, count_by_reading(rows) if wanted == "all" else 0
     needed = iteration.needed_memory(problem.width, int(_count(problem, wanted, most_rows)))
     require_memory(needed, memory, f"A fit of {problem.width:,} features", "ask for fewer components")
-    rows, moments = _filled_with_moments(rows, problem)
+    if problem.is_sparse:
+        moments, stored = _sparse_moments(rows)
+    else:
+        (rows, moments), stored = _filled_with_moments(rows, problem), None
     scale, count = scaling(moments), _count(problem, wanted, moments.rows)
     rounding = 0.3 * _WIDE_TOLERANCE if problem.float32 or problem.width > EXACT_UP_TO else 0
-    goal = iteration.Goal(count, _WIDE_TOLERANCE - rounding, rounding, memory, np.inf, problem.is_sparse)
+    goal = iteration.Goal(count, _WIDE_TOLERANCE - rounding, rounding, memory, np.inf, stored)
     if problem.category_columns:
         rows = Dense(rows)
     if spectrum := iteration.solve_iteratively(rows, moments, scale.mean, scale.scale, goal):
-        return Decomposition(moments, scale, spectrum)
+        found = Decomposition(moments, scale, spectrum)
+        if problem.is_sparse:
+            _refuse_if_drowned(found, problem)
+        return found
     raise DataError("The variances did not settle. Ask for fewer components, or solver='svd'.")
+
+
+def _refuse_if_drowned(found: Decomposition, problem: Problem) -> None:
+    """A variance that an iteration cannot tell from 0 is taken for 0, unless most features are that small too."""
+    squares = found.spectrum.squares
+    by_feature = found.moments.squares_about(found.scale.mean) / found.scale.scale**2
+    floor = _ITERATED_RANGE * squares[0]
+    if squares[-1] < floor and np.median(by_feature[by_feature > 0]) < floor:
+        raise DataError(
+            f"Feature {problem.names[by_feature.argmax()]!r} is so much larger than most that rounding hides the "
+            f"components after pc_{np.count_nonzero(squares >= floor)}. Leave it out, or set scale=True."
+        )
 
 
 def _iterate_if_cheaper(rows: Rows, problem: Problem, scaling: Scaling, count: int) -> Decomposition | None:

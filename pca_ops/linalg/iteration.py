@@ -12,12 +12,13 @@ from pca_ops.linalg.krylov import Search, block_size, error_bounds, first_count
 from pca_ops.linalg.rounding import ROUNDOFF, ROUNDOFF_32
 from pca_ops.linalg.rows import Array, Block, Derived, Rows, add_into, kept_after, require_memory
 from pca_ops.linalg.solvers import NEXT_COMPONENTS, Spectrum
-from pca_ops.linalg.sparse import Panels
+from pca_ops.linalg.sparse import Panels, Tiles
 from pca_ops.linalg.summary import Moments, add_outer
 
 _FLOAT32_RANGE = 1e-4  # Float32 products resolve no variance below this share of the largest.
 _MOST_PASSES = 200
 _PASSES_TO_JUDGE = 4
+_TILED_BYTES = 12  # of a sparse value in float32, with its row and its column
 _READING = 200  # Fetching a value again takes about as long as this many operations on it.
 
 
@@ -30,7 +31,57 @@ class Goal:
     rounding: float  # and that which float32 products may add; 0 rules them out
     memory: int
     operations: float  # what another route would spend on each value of the rows
-    is_sparse: bool = False  # whether the rows are
+    stored: float | None = None  # of sparse rows: how many values the average one has
+
+
+@dataclass(frozen=True)
+class _DenseOperands:
+    """How dense blocks enter the products."""
+
+    mean: Array
+    centre_first: bool
+
+    @property
+    def row_bytes(self) -> int:
+        """In float32."""
+        return 4 * len(self.mean)
+
+    def step(self, dtype: str) -> Callable[[Block], Block]:
+        return _as_operands(dtype, self.mean if self.centre_first else None)
+
+    def product(self, directions: Array) -> Callable[[Block], Array]:
+        return _scatter_product(directions, None if self.centre_first else self.mean)
+
+
+@dataclass(frozen=True)
+class _SparseOperands:
+    """The same for sparse blocks, where only the features that are far from 0 are centred first."""
+
+    mean: Array
+    is_far: Array
+    stored: float
+
+    @property
+    def row_bytes(self) -> int:
+        return int(_TILED_BYTES * self.stored)
+
+    def step(self, dtype: str) -> Callable[[Block], Block]:
+        origin = np.where(self.is_far, self.mean, 0.0)
+
+        def tiled(block: Block) -> Block:
+            assert block.sparse
+            return replace(block, sparse=None, tiles=Tiles.of(block.sparse.minus(origin).as_type(dtype)))
+
+        return tiled
+
+    def product(self, directions: Array) -> Callable[[Block], Array]:
+        panels = Panels.of(directions, self.mean, self.is_far)
+
+        def product(block: Block) -> Array:
+            assert block.tiles
+            return panels.times_scatter(block.tiles, block.weights)
+
+        return product
 
 
 def needed_memory(width: int, count: int) -> int:
@@ -58,30 +109,27 @@ def solve_iteratively(rows: Rows, moments: Moments, mean: Array, scale: Array, g
     def excess(values: Array, residuals: Array) -> Array:
         return np.asarray(error_bounds(values, residuals) / (goal.unsettled * values + 100 * ROUNDOFF * values[0]))
 
-    origin, mean_left = (mean, None) if centre_first else (None, mean)
-    doubles = rows if goal.is_sparse else Derived(rows, _as_operands("f8", origin))
-    keeps = single and not goal.is_sparse
+    operands: _DenseOperands | _SparseOperands = _DenseOperands(mean, centre_first)
+    if goal.stored is not None:
+        operands = _SparseOperands(mean, uncentred > 5 * diagonal, goal.stored)
+    doubles = Derived(rows, operands.step("f8"))
     search = Search(width, goal.wanted, goal.memory, excess)
     worst: list[float] = []  # after each pass
-    with kept_after(rows, _as_operands("f4", origin), 4 * width) if keeps else nullcontext(doubles) as operands:
+    with kept_after(rows, operands.step("f4"), operands.row_bytes) if single else nullcontext(doubles) as blocks:
         while not search.settled:
             if _is_hopeless(worst, goal.operations / pass_operations(search.count, width)):
                 return None
             work = f"Finding {search.count:,} components"
             require_memory(needed_memory(width, search.count), goal.memory, work, "ask for fewer")
             directions = search.next_directions()
-            scaled = (directions / scale).astype("f4" if single else "f8")
-            if goal.is_sparse:
-                product = _sparse_product(Panels.of(scaled, mean, is_far=uncentred > 5 * diagonal))
-            else:
-                product = _scatter_product(scaled, mean_left)
-            search.advance(np.asarray(operands.fold(product, add_into, directions.nbytes)) * rescaling)
+            product = operands.product((directions / scale).astype("f4" if single else "f8"))
+            search.advance(np.asarray(blocks.fold(product, add_into, directions.nbytes)) * rescaling)
             worst.append(search.worst)
             if not single or (len(worst) == 1 and not search.settled):  # Random directions tell little.
                 continue
             smallest = search.values[search.count - 1]
             if not _float32_suffices(search, magnitudes, goal.rounding):
-                single, operands = False, doubles
+                single, blocks = False, doubles
                 search.restart_in_float64()
             elif 4 * ROUNDOFF_32 * search.values[0] <= min(goal.unsettled, goal.rounding) * smallest:
                 search.go_on_in_float32()
@@ -119,14 +167,6 @@ def _as_operands(dtype: str, origin: Array | None) -> Callable[[Block], Block]:
         return block
 
     return step
-
-
-def _sparse_product(panels: Panels) -> Callable[[Block], Array]:
-    def product(block: Block) -> Array:
-        assert block.sparse
-        return panels.times_scatter(block.sparse, block.weights)
-
-    return product
 
 
 def _scatter_product(directions: Array, mean: Array | None) -> Callable[[Block], Array]:

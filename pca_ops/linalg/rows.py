@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pca_ops.errors import DataError, OptionError
 from pca_ops.linalg.categories import Categories, Indicators
-from pca_ops.linalg.sparse import SparseRows
+from pca_ops.linalg.sparse import SparseRows, Tiles
 
 Array = NDArray[Any]
 
@@ -31,6 +31,7 @@ class Block:
     categories: Mapping[str, Categories] = field(default_factory=dict)  # by column, until they are encoded
     indicators: Indicators | None = None  # the encoded categories, whose features follow those of `values`
     sparse: SparseRows | None = None  # all the features, where `values` has no column
+    tiles: Tiles | None = None  # in the place of `sparse`, for an iteration, which takes the block only as a whole
 
     @classmethod
     def of(cls, values: Array) -> Self:

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from pca_ops.linalg.labels import ABSENT, Labels
 
 _CACHE_LINE = 64  # bytes
+_PANEL_BYTES = 256  # for each feature
+_TILE_WIDTH = 1024  # features, whose stretch of a panel then stays in a core's own cache
 _HARMLESS_ERROR = 1.5e-5  # half of what an iteration allows its float32 products
 
 
@@ -64,7 +66,7 @@ class SparseRows:
 
     def row_numbers(self) -> NDArray[Any]:
         """The row of each value."""
-        return np.repeat(np.arange(len(self.starts) - 1), self.lengths)
+        return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), self.lengths)
 
     def take(self, rows: Any) -> Self:
         return replace(self, matrix=self.matrix[rows])
@@ -144,8 +146,34 @@ class SparseRows:
 
 
 @dataclass(frozen=True)
+class Tiles:
+    """Sparse rows, with their values grouped by stretches of columns.
+
+    Row by row, nearly every value's product with some directions would wait for memory.
+    """
+
+    values: NDArray[Any]
+    rows: NDArray[Any]
+    columns: NDArray[Any]
+    shape: tuple[int, int]
+
+    @classmethod
+    def of(cls, sparse: SparseRows) -> Self:
+        tiles = (sparse.columns // _TILE_WIDTH).astype(np.min_scalar_type(sparse.width // _TILE_WIDTH))
+        order = np.argsort(tiles, kind="stable")  # For such small numbers, it is a radix sort.
+        rows = sparse.row_numbers()
+        return cls(sparse.values.take(order), rows.take(order), sparse.columns.take(order), sparse.matrix.shape)
+
+    def matrix(self) -> Any:
+        """In SciPy's COO form, whose products go through the values in their order."""
+        from scipy.sparse import coo_array
+
+        return coo_array((self.values, (self.rows, self.columns)), shape=self.shape)
+
+
+@dataclass(frozen=True)
 class Panels:
-    """Directions, a few side by side, so that a stored value's product with a panel reads one line of the cache."""
+    """Directions, in groups that are narrow enough for the cache, and for a block's scores to take little memory."""
 
     panels: list[NDArray[Any]]  # each (features, a few directions)
     origin: NDArray[Any]  # subtracted from the rows before the products
@@ -155,24 +183,25 @@ class Panels:
     @classmethod
     def of(cls, directions: NDArray[Any], mean: NDArray[Any], is_far: NDArray[Any]) -> Self:
         """For products with rows less their `mean`. `is_far` marks the features whose mean dwarfs their spread."""
-        step, origin = _CACHE_LINE // directions.itemsize, np.where(is_far, mean, 0.0)
+        step, origin = _PANEL_BYTES // directions.itemsize, np.where(is_far, mean, 0.0)
         panels = [_aligned(directions[first : first + step].T) for first in range(0, len(directions), step)]
         return cls(panels, origin, mean - origin, directions @ (mean - origin))
 
     def scores(self, rows: SparseRows) -> NDArray[Any]:
         """(rows, directions), column-major."""
-        matrix = self._shifted(rows)
+        matrix = Tiles.of(rows.minus(self.origin).as_type(self.panels[0].dtype)).matrix()
         scores = np.empty((len(self.shift), matrix.shape[0]), matrix.dtype)
         for place, panel in self._places():
             np.subtract((matrix @ panel).T, self.shift[place, None].astype(matrix.dtype), out=scores[place])
         return scores.T
 
-    def times_scatter(self, rows: SparseRows, weights: NDArray[Any] | None) -> NDArray[Any]:
+    def times_scatter(self, rows: Tiles, weights: NDArray[Any] | None) -> NDArray[Any]:
         """These rows' share of the directions times the scatter: (directions, features), column-major.
 
-        Only the scores are centred. That is enough, since they add up to 0 over all rows, or else the mean is 0.
+        The rows come less `origin`. Only the scores lose the rest of the mean. That is enough, since they add up to 0
+        over all rows, or else the mean is 0.
         """
-        matrix = self._shifted(rows)
+        matrix = rows.matrix()
         product = np.empty((len(self.rest), len(self.shift)), matrix.dtype)
         for place, panel in self._places():
             uncentred = matrix @ panel
@@ -184,9 +213,6 @@ class Panels:
                 sums = matrix.T @ scores.astype(float)  # In a long sum of equal terms, the errors all lean one way.
             product[:, place] = sums
         return product.T
-
-    def _shifted(self, rows: SparseRows) -> Any:
-        return rows.minus(self.origin).as_type(self.panels[0].dtype).matrix
 
     def _places(self) -> list[tuple[slice, NDArray[Any]]]:
         step = self.panels[0].shape[1]

@@ -27,6 +27,13 @@ def hostile():
     return values
 
 
+def beside_a_full_column(offset, spread):
+    """Too wide and too long for any route but the iteration."""
+    matrix = counts(1100, 300) @ sparse.eye_array(4500, format="csr")[::15]
+    full = offset + spread * np.random.default_rng(1).standard_normal((1100, 1))
+    return sparse.hstack([matrix, sparse.csr_array(full)], format="csr")
+
+
 @pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array, sparse.lil_matrix])
 def test_any_of_scipys_forms_gives_what_arpack_gives(form):
     model, peer = pca_ops.fit(form(MATRIX), n_components=5), PCA(5, svd_solver="arpack", random_state=0).fit(MATRIX)
@@ -74,6 +81,35 @@ def test_the_iteration_keeps_its_promise(dtype, options):
     found = pca_ops.fit(sparse.csr_array(values), n_components=5, solver="randomized", **options)
     exact = pca_ops.fit(values.astype(float), n_components=5, solver="svd", **options)
     np.testing.assert_allclose(found.explained_variance, exact.explained_variance, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("offset", "spread", "options"),
+    [(0, 1, {}), (1.7e9, 3, {}), (1e13, 3, {}), (1.7e9, 1e4, {}), (1.7e9, 0, {}), (1e4, 1, {"center": False})],
+    ids=str,
+)
+def test_wide_float64_rows_keep_the_promise_beside_a_full_column(offset, spread, options):
+    matrix = beside_a_full_column(offset, spread)
+    model = pca_ops.fit(matrix, n_components=5, **options)
+    values = matrix.toarray()
+    if options.get("center", True):
+        values -= values[0].copy()
+        values -= values.mean(axis=0)
+    expected = np.linalg.svd(values[:, values.any(axis=0)], compute_uv=False)[:5] ** 2
+    np.testing.assert_allclose(model.singular_values**2, expected, rtol=1e-4)
+    np.testing.assert_allclose((model.transform(matrix) ** 2).sum(axis=0), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("spread", "options"), [(1e8, {}), (1, {"center": False})], ids=str)
+def test_a_column_that_drowns_the_others_is_named(spread, options):
+    with pytest.raises(pca_ops.DataError, match=r"'x4500' is so much larger.*after pc_1"):
+        pca_ops.fit(beside_a_full_column(1.7e9, spread), n_components=5, **options)
+
+
+def test_components_beyond_the_rank_of_wide_rows_are_not_taken_for_drowned():
+    variances = pca_ops.fit(counts(3, 4500)[np.arange(1200) % 3], n_components=4).explained_variance
+    assert variances[1] > 1
+    assert variances[2] < 1e-10
 
 
 def test_many_equal_rows_do_not_bias_the_iteration():
