@@ -16,13 +16,15 @@ from benchmarks.running import best_of, prepare_contenders
 from benchmarks.workloads import WORKLOADS, Workload
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
-# By the workload's name: what it is, and the contender to compare with.
+# By the workload's name: what it is, and the contenders to compare with.
 COMPARED = {
     "mixed": ("2M rows of 30 numbers and 10 text columns with 200 levels, k=10", "tuned"),
     "group-by-5000": ("2M × 30 in 5,000 shuffled groups, k=5", "loop"),
     "group-by-10": ("The same in 10 groups", "loop"),
     "group-by-50000": ("The same in 50,000 groups", "loop"),
     "group-by-skewed": ("The same in 5,000 groups, of which one has 90% of the rows", "loop"),
+    "long": ("`pivot` of 13.6M pairs to 500k × 30,000, k=32", "arpack", "truncated_svd"),
+    "long-shuffled": ("The same pairs, shuffled", "arpack", "truncated_svd"),
     "2000-files": ("2M × 128 in 2,000 files, k=16", "tuned"),
     "monitor": ("700k × 90 with `monitor`, k=10; the peer holds out no folds", "polars"),
     "small": ("10k × 30, k=5", "tuned"),
@@ -35,6 +37,8 @@ READERS = {
     "loop": "Polars, in a loop over groups",
     "tuned": "Polars",
     "polars": "Polars",
+    "arpack": "Arrow, for `PCA` with ARPACK",
+    "truncated_svd": "Arrow, for the approximate `TruncatedSVD`",
     "adbc": "ADBC and pandas",
     "pandas": "SQLAlchemy and pandas",
 }
@@ -42,6 +46,8 @@ PEAKS = {
     "rows-2m": "2M × 32",
     "rows-20m": "20M × 32",
     "sparse-lists": "120k lists of 1,000 values, mostly zero, in a file of 2 MB",
+    "long-10x": "`pivot` of 136M pairs to 5M × 30,000, k=32",
+    "long-10x-shuffled": "The same pairs, shuffled",
     "long-keys": "300k × 8 with keys of 4 kB",
     "180-groups": "200 columns in 180 row groups of 200 rows",
     "1800-groups": "200 columns in 1,800 row groups of 200 rows",
@@ -56,13 +62,15 @@ def opened(name: str, data: Path) -> Iterator[Workload]:
 
 def compared(data: Path) -> Iterator[str]:
     yield "| Workload | Ours, s | MB | The peer reads with | s | MB | Ratio |\n|---|--:|--:|---|--:|--:|--:|"
-    for name, (label, contender) in COMPARED.items():
+    for name, (label, *contenders) in COMPARED.items():
         with opened(name, data) as workload:
-            ours, peer = (best_of(side, workload.job, 2, workload.reset) for side in ("api", contender))
-        compare.check_agreement(label, ours, peer)
-        figures = [f"{run['seconds']:.2f} | {run['peak_mb']:,.0f}" for run in (ours, peer)]
-        ratio = peer["seconds"] / ours["seconds"]
-        yield f"| {label} | {figures[0]} | {READERS[contender]} | {figures[1]} | {ratio:.1f} |"
+            ours, *peers = (best_of(side, workload.job, 2, workload.reset) for side in ("api", *contenders))
+        for contender, peer in zip(contenders, peers, strict=True):
+            if contender not in workload.other_method:
+                compare.check_agreement(label, ours, peer)
+            figures = [f"{run['seconds']:.2f} | {run['peak_mb']:,.0f}" for run in (ours, peer)]
+            ratio = peer["seconds"] / ours["seconds"]
+            yield f"| {label} | {figures[0]} | {READERS[contender]} | {figures[1]} | {ratio:.1f} |"
 
 
 def peaks(data: Path) -> Iterator[str]:
