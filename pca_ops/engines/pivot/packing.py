@@ -14,7 +14,7 @@ from pca_ops.data.budget import Budget
 from pca_ops.engines.pivot.runs import Runs
 
 _PAIR_BYTES = 20  # a packed key, a code and a value
-_SHARE_OF_MEMORY = 0.6  # The sorted rows take a quarter, and the blocks on their way the rest.
+_SHARE_OF_MEMORY = 0.6  # The rest is for the spools, and for the blocks on their way.
 
 
 @dataclass(frozen=True)

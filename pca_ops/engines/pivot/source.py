@@ -33,7 +33,7 @@ class PivotSource:
     def __init__(self, source: Source, selection: Selection, budget: Budget, control: Control) -> None:
         self.schema, self._name, self._selection = source.schema, str(source), selection
         self._budget, self._control = budget, control
-        self._spool = Spool(budget.memory // 4)
+        self._spool = Spool(budget.memory // 16)  # The sort needs the rest.
         try:
             with closing(Spool(budget.memory // 16)) as spool:
                 table = LongTable(source, selection.long, spool)
