@@ -158,8 +158,14 @@ def tag(model: str, name: str, version: str | None, delete: bool) -> None:
         click.echo(f"Removed the tag {name}." if was_there else f"There is no tag {name}.")
         return
     number = load(model, version).number
-    use_store(model, lambda store: store.tag(name, number))
-    click.echo(f"The tag {name} is now version {number}.")
+
+    def move(store: ModelStore) -> None:
+        store.tag(name, number)
+        click.echo(f"The tag {name} is now version {number}.")
+        if any(entry.retired for entry in store.entries() if entry.number == number):
+            click.echo("That version is retired, but runs that follow the tag will use it.")
+
+    use_store(model, move)
 
 
 @models.command()
@@ -175,15 +181,12 @@ def copy(model: str, other: str, version: str | None, as_of: str | None, tag: st
     saving, original = Saving.parse({"model": other, "as_of": as_of, "tag": tag}), load(model, version)
 
     def add(store: ModelStore) -> None:
-        family = store.family()
         stored, is_new = save(store, original, saving)
         outcome = "is now" if is_new else "was already"
         click.echo(
             f"Version {original.number} {outcome} version {stored.number} of {store.blobs}, as of "
             f"{stored.as_of:%Y-%m-%d %H:%M}. {_what_is_in_force(store)}"
         )
-        if family not in (None, stored.family):
-            click.echo("It is unrelated to that store's newest version, so the two cannot share a target.")
 
     use_store(other, add, must_exist=False)
 

@@ -26,7 +26,7 @@ class Replacement:
     may_change_features: bool = False  # The run itself fitted the version, or asked for it by number.
     score_columns: Collection[str] = SCORE_COLUMNS  # A target with none of these is not this stage's.
     side_tables: Mapping[str, Callable[[], pa.Table]] = field(default_factory=dict)  # variance and loadings
-    format_1_features: Callable[[], str | None] = lambda: None  # those of the store's last version in that format
+    format_1_stamp: Callable[[], ModelStamp | None] = lambda: None  # that of the store's last version in that format
 
 
 class Writer(Protocol):
@@ -176,8 +176,14 @@ def _check_model(target: TargetState, model: ModelStamp, replacement: Replacemen
     held_features = {stamp.features for stamp in (*target.other_models, target.own_model) if stamp}
     is_known = bool(target.other_models)
     # Rows of format 1 do not name their model, but no version of a later format can have written them.
-    if target.has_format_1_rows and not is_known and (features := replacement.format_1_features()):
-        held_features.add(features)
+    if target.has_format_1_rows and not is_known and (own := replacement.format_1_stamp()):
+        if own.family != model.family and not replacement.may_change_features:
+            raise TargetError(
+                f"Version {model.number} was copied from another store, and the other partitions of {target.name} do "
+                f"not name their model. If that store wrote them, run once with model_version={model.number}. If not, "
+                "retire that version, or use another target."
+            )
+        held_features.add(own.features)
         is_known = True
     if is_known and model.features not in held_features and not replacement.may_change_features:
         raise TargetError(

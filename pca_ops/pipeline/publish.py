@@ -38,7 +38,7 @@ def check_before_reading(plan: Plan, target: Target, selection: Selection, store
     """Refuse at once what the names of the columns already rule out."""
     layout = Layout.of(plan.job, selection, None, plan.n_components)
     replacement = _replacement(plan, layout, plan.reused.stamp if plan.reused else None)
-    target.check(replace(replacement, format_1_features=store.format_1_features))
+    target.check(replace(replacement, format_1_stamp=store.format_1_stamp))
 
 
 def check_before_commit(plan: Plan, target: Target, rows: SourceRows, model: Projection, store: ModelStore) -> None:

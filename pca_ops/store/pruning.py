@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import takewhile
 
 from pca_ops.errors import ModelError
+from pca_ops.model.version import Version
 from pca_ops.store.summaries import SummaryEntry
 from pca_ops.store.versions import Entry, ModelStore, in_force
 
@@ -28,17 +30,24 @@ def plan_pruning(store: ModelStore, before: datetime) -> Pruning:
     if not entries and not summaries:
         store.require(None)
     reasons = _reasons_to_keep(store, entries, cut)
-    old = [entry for entry in entries if entry.as_of < cut]
-    going = [entry for entry in old if entry.number not in reasons]
+    longest_window, in_later_windows = 0, set[str]()
+    for version in _read(store, [entry for entry in entries if entry.as_of >= cut or entry.number in reasons]):
+        longest_window = max(longest_window, version.options["window"] or 0)
+        if version.as_of < cut:
+            continue
+        if version.window:  # A partition can be much older than the date of its run.
+            in_later_windows.update(version.window["partitions"])
+        if version.alignment and version.projection.calibration:
+            reasons.setdefault(version.alignment["previous_version"], f"it judges reruns of version {version.number}")
 
-    reached = [entry for entry in summaries if entry.time <= cut]
-    window = _longest_window(store, sorted(set(entries) - set(going))) if reached else 0
-    spare = [entry for entry in reached[: max(0, len(reached) - window)] if entry.time < cut]
+    old, old_summaries = [entry for entry in entries if entry.as_of < cut], [s for s in summaries if s.time < cut]
+    out_of_reach = old_summaries[: max(0, len(old_summaries) - longest_window)]
+    spare = list(takewhile(lambda summary: summary.name not in in_later_windows, out_of_reach))
     return Pruning(
-        versions=going,
+        versions=[entry for entry in old if entry.number not in reasons],
         kept_versions={entry.number: reasons[entry.number] for entry in old if entry.number in reasons},
         summaries=spare,
-        kept_summaries=sum(entry.time < cut for entry in summaries) - len(spare),
+        kept_summaries=len(old_summaries) - len(spare),
     )
 
 
@@ -47,6 +56,8 @@ def prune(store: ModelStore, before: datetime) -> Pruning:
     plan_pruning(store, before)  # A location that holds no model is refused before a lock is made in it.
     with store.locked() as lease:
         pruning = plan_pruning(store, before)
+        if pruning.versions:
+            store.remember_format_1()
         for entry in pruning.versions:
             lease.check()
             store.mark_pruned(entry)
@@ -65,10 +76,11 @@ def _reasons_to_keep(store: ModelStore, entries: list[Entry], cut: datetime) -> 
     return reasons | {number: f"tagged {name}" for name, number in store.tags.all().items()}
 
 
-def _longest_window(store: ModelStore, entries: list[Entry]) -> int:
-    sizes = [0]
+def _read(store: ModelStore, entries: list[Entry]) -> Iterator[Version]:
+    """One that cannot be read stops the prune: its window is unknown, and an older version may have to stand in."""
     for entry in entries:
-        if entry.window or not entry.identity:  # Format 1 does not tell in a listing.
-            with suppress(ModelError):
-                sizes.append(store.load(entry.number).options["window"] or 0)
-    return max(sizes)
+        try:
+            yield store.load(entry.number)
+        except ModelError as error:
+            if not entry.retired:
+                raise ModelError(f"Nothing is pruned while a version that would stay cannot be read. {error}") from None

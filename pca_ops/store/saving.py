@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 
 import numpy as np
 
+from pca_ops.control import log
 from pca_ops.errors import OptionError
 from pca_ops.fitting.align import align
 from pca_ops.fitting.findings import log_alignment
@@ -27,13 +29,23 @@ def save(store: ModelStore, fit: Fit, saving: Saving) -> tuple[Version, bool]:
         if is_new and version.alignment:
             log_alignment(version.alignment, version.projection.n_components)
     elif saving.align == "none":
-        version, is_new = store.add_copy(replace(fit, as_of=saving.as_of or fit.as_of))
+        version, is_new = _copy(store, fit, saving.as_of)
     else:
         raise OptionError("Option 'align' would change the scores, and a stored version is copied as it is.")
     store.complete(version)
     if saving.tag:
         store.tag(saving.tag, version.number)
     return version, is_new
+
+
+def _copy(store: ModelStore, original: Version, as_of: datetime | None) -> tuple[Version, bool]:
+    family = store.family()
+    copy, is_new = store.add_copy(replace(original, as_of=as_of or original.as_of))
+    if family not in (None, copy.family):
+        log.warning("The copy is unrelated to the newest version in %s, so the two cannot share a target.", store.blobs)
+    if as_of not in (None, copy.as_of):
+        log.warning("Version %d was there already, and keeps its date, %s.", copy.number, copy.as_of.isoformat())
+    return copy, is_new
 
 
 def _to_store(fit: Fit, saving: Saving, current: Version | None) -> Fit:

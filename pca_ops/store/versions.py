@@ -17,7 +17,7 @@ from pca_ops.connectors.lease import Lease
 from pca_ops.control import Control
 from pca_ops.data.side_tables import SIDE_TABLES
 from pca_ops.errors import ModelError, listed
-from pca_ops.model.version import FORMAT_1_PREFIX, Fit, Version
+from pca_ops.model.version import FORMAT_1_PREFIX, Fit, ModelStamp, Version
 from pca_ops.spec.locations import ModelLocation, PathLocation
 from pca_ops.store import format_1
 from pca_ops.store.blobs import BlobStore, FolderBlobStore
@@ -27,7 +27,7 @@ from pca_ops.store.summaries import STAMP, STAMP_PATTERN, SummaryStore
 from pca_ops.store.tags import TagStore
 
 _MARKER = re.compile(rf"(?P<number>\d+)_(?P<date>{STAMP_PATTERN})(_(?P<identity>[0-9a-f]+)(_(?P<window>[0-9a-f]+))?)?")
-_FORMAT_1_FAMILY = "pruned/family"
+_FORMAT_1_FAMILY, _FORMAT_1_STAMP = "format-1/family", "format-1/stamp"
 
 
 @dataclass(frozen=True, order=True)
@@ -137,11 +137,13 @@ class ModelStore:
         """The family that a new version would join."""
         return next((version.family for version in self._newest_first(self.entries())), None)
 
-    def format_1_features(self) -> str | None:
-        """The digest of the features of the last version that is of format 1 and not retired."""
+    def format_1_stamp(self) -> ModelStamp | None:
+        """The family and the features of the last version that is of format 1 and not retired."""
+        with suppress(FileNotFoundError):
+            family, features = self.blobs.get(_FORMAT_1_STAMP).decode().split()
+            return ModelStamp(family, features)
         versions = self._newest_first([entry for entry in self.entries() if not entry.retired])
-        old = (version for version in versions if version.identity.startswith(FORMAT_1_PREFIX))
-        return next((version.projection.schema.digest for version in old), None)
+        return next((version.stamp for version in versions if version.identity.startswith(FORMAT_1_PREFIX)), None)
 
     def last_on_window(self, fit: Fit, as_of: datetime | None) -> Version | None:
         """The newest version, of this date if one is given, that was fitted on the same partitions."""
@@ -188,8 +190,7 @@ class ModelStore:
                         return alike, False
                 used |= {entry.number for entry in entries}
                 copy = replace(version, number=max(used) + 1) if version.number in used else version
-                if copy.number < min(used, default=0):
-                    self._keep_format_1_family()
+                self.remember_format_1()
                 lease.check()
                 if self._create(copy):
                     return copy, True
@@ -225,6 +226,13 @@ class ModelStore:
         """Keeps a version from being pruned while it is tagged, and from being copied here twice."""
         return locked(self.blobs, self._control)
 
+    def remember_format_1(self) -> None:
+        """Write down what only the files of format 1 tell, before a prune takes any or a copy joins them."""
+        if any(not entry.identity for entry in self.entries()):
+            self.blobs.put(_FORMAT_1_FAMILY, self._format_1_family().encode(), overwrite=False)
+            if stamp := self.format_1_stamp():
+                self.blobs.put(_FORMAT_1_STAMP, f"{stamp.family} {stamp.features}".encode(), overwrite=False)
+
     def mark_pruned(self, entry: Entry) -> None:
         """The commit point of a version's removal. The marker stays, with the version's number and date."""
         self.blobs.put(f"pruned/{entry.number:06}_{entry.as_of:{STAMP}}", b"", overwrite=True)
@@ -232,10 +240,7 @@ class ModelStore:
     def remove_pruned(self) -> None:
         """Remove what is left of the versions that are marked as pruned."""
         markers = self._markers()
-        left = sorted({*self._numbers(), *markers} & set(self._markers("pruned")))
-        if left:
-            self._keep_format_1_family()
-        for number in left:
+        for number in sorted({*self._numbers(), *markers} & set(self._markers("pruned"))):
             version = None
             with suppress(ModelError):
                 version = self.load(number)
@@ -292,11 +297,6 @@ class ModelStore:
         with suppress(FileNotFoundError):
             return self.blobs.get(_FORMAT_1_FAMILY).decode()
         return format_1.identity_of(self.blobs.get(_version_key(min(self._numbers()))))
-
-    def _keep_format_1_family(self) -> None:
-        """Write it down, before another file becomes the first."""
-        if any(not entry.identity for entry in self.entries()):
-            self.blobs.put(_FORMAT_1_FAMILY, self._format_1_family().encode(), overwrite=False)
 
 
 def read_store[T](

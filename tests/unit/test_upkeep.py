@@ -60,6 +60,7 @@ def test_a_run_follows_its_tag_and_not_a_refit():
     models("tag m prod latest")
     assert pca_ops.run(**DAY, model="m", model_version=" prod\n").model_version == 2
     assert "follow 'prod' still use it" in models("retire m 2")
+    assert "is retired, but runs that follow the tag" in models("tag m prod 2")
     assert [models("tag m prod --delete") for _ in range(2)] == ["Removed the tag prod.\n", "There is no tag prod.\n"]
 
 
@@ -101,13 +102,16 @@ def test_a_target_accepts_the_copy_of_a_version_that_wrote_it():
     assert pca_ops.run(**DAY, model=other, partition={"n": 5}).model_version == 4
 
 
-def test_a_copy_into_an_unrelated_store_takes_the_next_number_and_cannot_share_its_target():
+def test_a_copy_into_an_unrelated_store_takes_the_next_number_and_cannot_share_its_target(caplog):
     fit_months("staging", 1)
     fit_months("prod", 2)
     pca_ops.run(**DAY, model="prod", partition={"n": 1})
     said = models("copy staging prod --as-of 2020-06-01")
     assert "is now version 2" in said
-    assert "Version 2 is in force.\nIt is unrelated" in said
+    assert "Version 2 is in force." in said
+    assert "The copy is unrelated" in caplog.text
+    assert pca_ops.load_model("staging").save("prod", as_of="2020-07-01").as_of.month == 6
+    assert "keeps its date, 2020-06-01" in caplog.text
     with pytest.raises(TargetError, match="of another model"):
         pca_ops.run(**DAY, model="prod", partition={"n": 2})
 
@@ -184,25 +188,63 @@ def test_a_cut_in_the_future_keeps_todays_version_and_a_store_is_never_emptied()
     assert not os.path.exists("typo")
 
 
-def test_a_window_after_the_cut_keeps_its_summaries_and_one_before_is_refused():
-    def run_day(day, mode="fit"):
-        features(seed=day).to_parquet("in.parquet")
-        window = {"window": 3, "n_components": 2} if mode == "fit" else {}
-        ds = f"2020-01-0{day}"
-        return pca_ops.run(
-            source="in.parquet", model="m", features="f_*", mode=mode, partition={"ds": ds}, as_of=ds, **window
-        )
+def run_day(day, mode="fit", lag=0, partition=None, **options):
+    features(seed=day).to_parquet("in.parquet")
+    if mode != "summarize":
+        options |= {"window": 3, "n_components": 2}
+    dates = {"partition": {"ds": f"2020-01-{day:02}", **(partition or {})}, "as_of": f"2020-01-{day + lag:02}"}
+    return pca_ops.run(source="in.parquet", model="m", features="f_*", mode=mode, **dates, **options)
 
+
+def test_a_window_after_the_cut_keeps_its_summaries_and_one_before_is_refused():
     for day in range(1, 7):
         run_day(day)
-    removed = json.loads(models("prune m --before 2020-01-05 --yes --json"))
-    assert (removed["versions"], removed["summaries"]) == ([1, 2, 3, 4], ["ds=2020-01-01", "ds=2020-01-02"])
-    assert run_day(5).model_version == 5
+    removed = json.loads(models("prune m --before 2020-01-06 --yes --json"))
+    assert (removed["versions"], removed["summaries"]) == ([1, 2, 3, 4, 5], ["ds=2020-01-01", "ds=2020-01-02"])
+    assert run_day(6).model_version == 6
     run_day(1, "summarize")
     with pytest.raises(ModelError, match=r"summary of ds=2020-01-02 .* was pruned"):
         run_day(4)
     run_day(2, "summarize")
     assert_promise(run_day(4).singular_values, pd.concat([features(seed=day) for day in (2, 3, 4)]).filter(like="f_"))
+
+
+@pytest.mark.parametrize("lag", [1, 3])
+def test_a_run_on_the_cut_can_be_repeated_though_its_partition_is_older(lag):
+    for day in range(1, 9):
+        run_day(day, lag=lag)
+    assert "Removed the summary of ds=2020-01-02" in models(f"prune m --before 2020-01-0{5 + lag} --yes")
+    assert run_day(5, lag=lag).model_version == 5
+
+
+def test_the_first_of_a_days_partitions_still_has_its_window():
+    for day in (1, 2, 3):
+        for region in "ab":
+            run_day(day, "summarize" if day == 3 else "fit", partition={"region": region})
+    assert "Removed the summary" in models("prune m --before 2020-01-03 --yes")
+    assert not run_day(3, partition={"region": "a"}).window["short"]
+
+
+def test_a_monitored_rerun_on_the_cut_flags_the_same_rows():
+    for day in (1, 2, 3):
+        run_day(day, "fit_transform", monitor={}, target="scores")
+    before = pd.read_parquet("scores")
+    assert "Version 2 stays: it judges reruns of version 3" in models("prune m --before 2020-01-03 --yes")
+    assert numbers("m") == [2, 3]
+    run_day(3, "fit_transform", monitor={}, target="scores")
+    pd.testing.assert_frame_equal(pd.read_parquet("scores"), before)
+
+
+def test_nothing_is_pruned_in_favour_of_a_version_that_cannot_be_read():
+    for day in (1, 2, 3):
+        run_day(day)
+    Path("m/versions/000003.npz").write_bytes(b"")
+    with pytest.raises(ModelError, match=r"Nothing is pruned .* Version 3 of .* is damaged"):
+        models("prune m --before 2020-02-01 --yes")
+    assert (numbers("m"), len(list(Path("m/summaries").glob("*.npz")))) == ([1, 2, 3], 3)
+    models("retire m 3")
+    models("prune m --before 2020-02-01 --yes")
+    assert numbers("m") == [2]
 
 
 @pytest.mark.parametrize("writes", range(9))
@@ -271,3 +313,30 @@ def test_versions_of_format_1_keep_their_family_through_a_prune_and_a_copy():
     assert pca_ops.run(**day, model="old/plain", partition={"n": 2}).model_version == 2
     assert [pca_ops.load_model("old/plain").save("new").version for _ in range(2)] == [2, 2]
     assert pca_ops.run(**day, model="new", partition={"n": 3}).model_version == 2
+
+
+@pytest.fixture
+def old_day():
+    """A run of a store of format 1, into a target that has only rows of that format."""
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1", "old")
+    os.makedirs("scores/n=1")
+    shutil.copy("old/window.parquet", "scores/n=1/part-0.parquet")
+    return {**DAY, "source": "old/rows.parquet", "model": "old/window", "partition": {"n": 2}}
+
+
+def test_after_a_prune_a_target_of_format_1_still_refuses_other_features(old_day):
+    refit = {"features": ["f_0", "f_1", "f_2"], "n_components": 2, "as_of": "2026-04-01"}
+    pca_ops.run(source="old/rows.parquet", model="old/window", mode="fit", **refit)
+    models("prune old/window --before 2026-05-01 --yes")
+    assert numbers("old/window") == [3]
+    with pytest.raises(TargetError, match="has other features"):
+        pca_ops.run(**old_day)
+
+
+def test_a_target_of_format_1_takes_its_own_stores_copies_but_not_anothers(old_day):
+    for number in (1, 2):
+        models(f"copy old/window new --version {number}")
+    models("copy old/plain old/window")
+    with pytest.raises(TargetError, match="Version 3 was copied from another store"):
+        pca_ops.run(**old_day)
+    assert pca_ops.run(**old_day | {"model": "new"}).model_version == 2
