@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, time
 from typing import Self
 
 from pca_ops.model.encode import Encode
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?|-?inf")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d(T\d\d:\d\d:\d\d(\.\d{6})?(\+00:00)?)?")
+_TIME_OF_DAY = re.compile(r"\d?\d:\d\d:\d\d(\.\d{6})?([+-]\d\d:\d\d)?")
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,11 @@ class LevelCodes:
 
     @property
     def numbers(self) -> dict[float, int]:
-        """The codes by value, if all levels are numbers that a float64 tells from their neighbours."""
-        if not all(map(_NUMBER.fullmatch, self.levels)):
+        """The codes by value, if all levels are booleans, or numbers that a float64 tells from their neighbours."""
+        texts = [text for text in self.by_text if text not in ("true", "false")]  # Those are also there as 1 and 0.
+        if not all(map(_NUMBER.fullmatch, texts)):
             return {}
-        numbers = {float(level): self.by_text[level] for level in self.levels}
+        numbers = {float(text): self.by_text[text] for text in texts}
         return numbers if all(abs(number) < 2**53 for number in numbers) else {}
 
     @property
@@ -46,6 +48,16 @@ class LevelCodes:
         if all(map(_TIME.fullmatch, self.levels)):
             with suppress(ValueError):
                 return {datetime.fromisoformat(level): self.by_text[level] for level in self.levels}
+        return {}
+
+    @property
+    def times_of_day(self) -> dict[time, int]:
+        """The codes by value, if all levels are times of day. MySQL's have no leading zero."""
+        if all(map(_TIME_OF_DAY.fullmatch, self.levels)):
+            with suppress(ValueError):
+                return {
+                    time.fromisoformat(re.sub(r"^\d:", r"0\g<0>", level)): self.by_text[level] for level in self.levels
+                }
         return {}
 
     def with_spellings(self, others: dict[str, int]) -> dict[str, int]:

@@ -38,12 +38,19 @@ def to_onnx(fit: Fit, output: Output, input_dtype: str) -> ModelProto:
     graph = _Graph(list(source_columns(model).values()) if model.encode else [])
     result = scores(model, _numbers(graph, model, _TYPES[input_dtype]), _codes(graph, model), output)
     proto = graph.finish(result, _TYPES[output.dtype or input_dtype])
-    described = {"features": model.schema.names, "scores": score_names(output, model.n_components)}
+    described = {"features": _names_in_source(model), "scores": score_names(output, model.n_components)}
     metadata = {name: json.dumps(names) for name, names in described.items()}
     if isinstance(fit, Version):
         metadata |= {"version": str(fit.number), "identity": fit.identity, "as_of": fit.as_of.isoformat()}
     helper.set_model_props(proto, metadata)
     return proto
+
+
+def _names_in_source(model: Projection) -> list[str]:
+    """A service binds by these, so a feature with `from` has that column's name."""
+    schema, sources = model.schema, source_columns(model)
+    columns = (column for column, width in zip(schema.columns, schema.widths, strict=True) for _ in range(width))
+    return [sources[column] + name.removeprefix(column) for column, name in zip(columns, schema.names, strict=True)]
 
 
 def _numbers(graph: _Graph, model: Projection, kind: int) -> Matrix | None:
@@ -72,7 +79,13 @@ def _codes(graph: _Graph, model: Projection) -> list[Matrix]:
 def _spellings_in_python(codes: LevelCodes) -> dict[str, int]:
     """onnxruntime takes an array of any objects for one of strings, and calls `str` on each."""
     spellings = dict.fromkeys(_MISSING_IN_PYTHON, codes.null)
-    spellings |= {str(value): code for value, code in (*codes.numbers.items(), *codes.times.items())}
+    for number, code in codes.numbers.items():
+        spellings[str(number)] = code
+        if float(str(single := np.float32(number))) == number:  # The 0.1 of a float32 becomes 0.10000000149011612.
+            spellings[str(float(single))] = code
+        if number == 0:
+            spellings["-0.0"] = code
+    spellings |= {str(time): code for time, code in codes.times.items()}
     if set(codes.by_text) <= {"true", "false", "1", "0"}:
         spellings |= {text.title(): code for text, code in codes.by_text.items()}
     return spellings

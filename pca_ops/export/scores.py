@@ -16,6 +16,7 @@ from pca_ops.data.scores import score_width
 from pca_ops.errors import ModelError
 from pca_ops.export.matrix import Matrix
 from pca_ops.linalg.categories import Indicators
+from pca_ops.linalg.rows import Array
 from pca_ops.model.encode import Encode
 from pca_ops.model.groups import GroupedProjection
 from pca_ops.model.kernel import KernelMap
@@ -56,6 +57,17 @@ def source_columns(model: Projection) -> dict[str, str]:
     """For each of the model's columns, the column that it was read from at the fit."""
     rules = model.options.prepare
     return {name: (name in rules and rules[name].source) or name for name in model.schema.all_columns}
+
+
+def takes_mean(model: Projection) -> Array:
+    """For each feature that is a number, whether its gaps are filled with its mean."""
+    options, schema = model.options, model.schema
+    given = missing_by_column(options.prepare, schema.columns)
+    by_column = np.array([given.get(name, options.missing) == "mean" for name in schema.columns], bool)
+    is_filled = np.repeat(by_column, schema.widths)
+    for prepare in (step for step in model.steps if isinstance(step, Prepare)):
+        is_filled &= np.isnan(prepare.fills(schema.width))
+    return is_filled
 
 
 def scores(model: Projection, numbers: Matrix | None, codes: list[Matrix], output: Output) -> Matrix:
@@ -151,12 +163,7 @@ def _filled(step: Fill, rows: _Rows, model: Projection) -> _Rows:
     """Only where the rule is the mean. `Prepare` has filled the columns whose rule is a number."""
     if not (rows.numbers and rows.gaps):
         return rows
-    options, schema = model.options, model.schema
-    given = missing_by_column(options.prepare, schema.columns)
-    takes_mean = np.repeat([given.get(name, options.missing) == "mean" for name in schema.columns], schema.widths)
-    for prepare in (earlier for earlier in model.steps if isinstance(earlier, Prepare)):
-        takes_mean &= np.isnan(prepare.fills(schema.width))
-    return replace(rows, numbers=rows.numbers.filled(rows.gaps, np.where(takes_mean, step.values, np.nan)))
+    return replace(rows, numbers=rows.numbers.filled(rows.gaps, np.where(takes_mean(model), step.values, np.nan)))
 
 
 def _similarities(kernel: KernelMap, rows: _Rows, model: Projection) -> Matrix:

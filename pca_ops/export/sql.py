@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections import Counter
+from datetime import datetime, time
+
+import numpy as np
 
 from pca_ops.connectors.sql.text import name_parts
 from pca_ops.data.scores import score_names
 from pca_ops.errors import ModelError, OptionError, listed
 from pca_ops.export.levels import LevelCodes
 from pca_ops.export.matrix import Matrix
-from pca_ops.export.scores import check_exportable, scores, source_columns
+from pca_ops.export.scores import check_exportable, scores, source_columns, takes_mean
 from pca_ops.export.sql_dialects import INVALID, SqlDialect, dialect_named
 from pca_ops.export.sql_query import SOURCE, Expressions, Query, case
+from pca_ops.linalg.rows import Array
 from pca_ops.model.features import ListColumn
+from pca_ops.model.prepare import TRANSFORMS, Prepare
 from pca_ops.model.projection import Projection
 from pca_ops.spec.job import Output, SqlExport
 
@@ -24,6 +29,8 @@ def to_sql(model: Projection, export: SqlExport) -> str:
     """It gives the keys, then the scores."""
     dialect, names = dialect_named(export.dialect), score_names(export.output, model.n_components)
     _check(model, export.output, [*export.keys, *names])
+    dialect.check_distinct([*export.keys, *source_columns(model).values()])
+    dialect.check_distinct([*export.keys, *names])
     table = name_parts(export.table)
     if not 0 < len(table) <= 3 or not all(table):
         raise OptionError(f'Cannot read the table name {export.table!r}. Write name, schema.name or schema."a.name".')
@@ -78,9 +85,35 @@ def _numbers(query: Query, model: Projection, columns: dict[str, str]) -> Matrix
 
 def _possible_booleans(model: Projection) -> set[str]:
     """The columns that vary as 0 and 1 do. A model knows no types, so they are read in a slower way that takes any."""
-    training = model.training
-    figures = zip(model.schema.names, training.feature_mean, training.feature_variance, strict=False)
-    return {name for name, mean, variance in figures if 0.4 * mean * (1 - mean) <= variance <= 2 * mean * (1 - mean)}
+    schema, training = model.schema, model.training
+    mean, variance = training.feature_mean[: schema.width], training.feature_variance[: schema.width]
+    false, true, fill = _prepared_booleans(model)
+    if training.gap_shares is None:
+        had_gaps = ~np.isnan(fill) | takes_mean(model)
+    else:
+        had_gaps = np.repeat(training.gap_shares > 0, schema.widths)
+
+    expected, rounding = (mean - false) * (true - mean), 1e-12
+    has_two_values = (0.4 * expected <= variance + rounding) & (variance <= 2 * expected + rounding)
+    lies_between = (np.fmin(false, fill) - rounding <= mean) & (mean <= np.fmax(true, fill) + rounding)
+    is_possible = np.where(had_gaps, lies_between, has_two_values)
+    return {name for name, possible in zip(schema.names, is_possible, strict=True) if possible}
+
+
+def _prepared_booleans(model: Projection) -> Array:
+    """What `prepare` makes of false, of true and of a gap in each feature, or NaN."""
+    values = np.repeat([[0.0], [1.0], [np.nan]], model.schema.width, axis=1)
+    for span in (span for step in model.steps if isinstance(step, Prepare) for span in step.spans):
+        part = values[:, span["start"] : span["stop"]]
+        if span["fill"] is not None:
+            part[2] = span["fill"]
+        if span["low"] is not None or span["high"] is not None:
+            np.clip(part, span["low"], span["high"], out=part)
+        if transform := TRANSFORMS.get(span["transform"] or ""):
+            if transform.is_outside:
+                part[transform.is_outside(part)] = np.nan
+            transform.forward(part, out=part)
+    return values
 
 
 def _elements(query: Query, column: str, length: int) -> list[str]:
@@ -112,9 +145,10 @@ def _code(dialect: SqlDialect, column: str, name: str, codes: LevelCodes) -> str
 
 def _spellings(name: str, codes: LevelCodes) -> dict[str, int]:
     """How databases write the levels that are times."""
-    if any(time.tzinfo or time.microsecond for time in codes.times):
+    times: dict[datetime | time, int] = dict([*codes.times.items(), *codes.times_of_day.items()])
+    if any(value.tzinfo or value.microsecond for value in times):
         raise ModelError(
             f"The levels of {name!r} are times with a zone or with fractions of a second, which each database writes "
             "in its own way, so they cannot be exported to SQL. Fit on a date, or on text such as '2026-01-31 05:00'."
         )
-    return {f"{time}{zeros}": code for time, code in codes.times.items() for zeros in ("", ".000", ".000000")}
+    return {f"{value}{zeros}": code for value, code in times.items() for zeros in ("", ".000", ".000000")}

@@ -32,6 +32,7 @@ class SqlDialect:
     list_length: str
     fence: str = ""  # keeps the planner from copying a subquery's expressions into each of their uses
     most_columns: int = 9900  # in a subquery, less a few for lengths
+    names_have_case: bool = False  # even in quotes
     unquotable: str = "\x00"  # what no name can hold
 
     def number(self, value: float) -> str:
@@ -46,6 +47,15 @@ class SqlDialect:
         if not name or re.search(self.unquotable, name):
             raise ModelError(f"The name {name!r} cannot be written in SQL for {self.syntax}.")
         return exp.to_identifier(name, quoted=True).sql(self.syntax)
+
+    def check_distinct(self, names: list[str]) -> None:
+        """Refuse two names that this database would take for one column."""
+        if self.names_have_case:
+            return
+        seen: dict[str, str] = {}
+        for name in names:
+            if (first := seen.setdefault(name.lower(), name)) != name:
+                raise ModelError(f"In SQL for {self.syntax}, {first!r} and {name!r} are one column. Rename either.")
 
     def text(self, level: str) -> str:
         """What `exact` of this text equals."""
@@ -78,6 +88,7 @@ _POSTGRES = _Postgres(
     element="{0}[{2}]",
     list_length="CARDINALITY({0})",
     fence="OFFSET 0",
+    names_have_case=True,
     most_columns=1600,
 )
 _MYSQL = SqlDialect(
@@ -127,6 +138,7 @@ DIALECTS = {
         as_list="CAST({0} AS ARRAY)",
         element="{0}[{1}]",
         list_length="ARRAY_SIZE({0})",
+        names_have_case=True,
     ),
     "bigquery": SqlDialect(
         syntax="bigquery",

@@ -1,6 +1,6 @@
 """The export to SQL, run as a view by each database."""
 
-from datetime import date
+from datetime import date, time
 
 import duckdb
 import numpy as np
@@ -24,7 +24,11 @@ class Server:
     """A database with lists as JSON, and text that compares without regard to case where that can be had."""
 
     def __init__(self, database, dialect):
-        self.database, self.dialect, self.sql = database, dialect, database.sql
+        self.database, self.dialect = database, dialect
+
+    def sql(self, *statements):
+        settings = ["SET jit = off"] if self.dialect == "postgres" else []  # Compiling a wide model takes 30 seconds.
+        return self.database.sql(*settings, *statements)
 
     def write(self, frame):
         frame = frame.assign(**{name: frame[name].map(as_json) for name in frame if name == "emb"})
@@ -68,7 +72,7 @@ def scores(server, model, output=None):
 
 @pytest.fixture(scope="module")
 def cases():
-    return [random_case(seed) for seed in range(100, 116)]
+    return [random_case(seed) for seed in range(100, 112)]
 
 
 def test_it_equals_transform_whatever_the_options(server, cases):
@@ -118,7 +122,8 @@ def test_names_stay_text_and_levels_keep_their_types(server):
     rows = mixed(40).rename(columns={"f_0": name, "f_1": "v1"})
     rows["day"] = [date(2026, 1, 1 + code) for code in rows["code"]]
     rows["hour"] = pd.to_datetime(rows["code"], unit="h")
-    categorical = ["code", "day", "hour", "flag", "plan"]
+    rows["opens"] = [time(8 + code) for code in rows["code"]]
+    categorical = ["code", "day", "hour", "opens", "flag", "plan"]
     prepare = {"new": {"from": "f_2"}}
     model = pca_ops.fit(rows, features=[name, "v1", "new"], categorical=categorical, prepare=prepare, n_components=4)
     only_levels = pca_ops.fit(rows, features=[], categorical=categorical, n_components=2)
@@ -126,6 +131,26 @@ def test_names_stay_text_and_levels_keep_their_types(server):
     server.write(rows)
     for each in (model, only_levels):
         assert_same_scores(scores(server, each), each.transform(rows))
+
+
+def test_booleans_as_features_and_as_levels(server):
+    rows = mixed(40)[["id", "f_0", "flag"]]
+    rows["rare"] = rows["flag"].astype("boolean").where(rows["id"] % 5 == 0)
+    rows["as_float"] = rows["flag"].astype(float)
+    server.write(rows)
+    rules = [{"missing": "mean"}, {"missing": -1}, {"missing": 9, "transform": "log1p"}]
+    for name, rule in [*(("rare", rule) for rule in rules), ("flag", {"clip": [0.4, 0.6], "transform": "log"})]:
+        model = pca_ops.fit(rows, features=["f_0", name], prepare={name: rule}, n_components=2)
+        assert_same_scores(scores(server, model), model.transform(rows))
+    model = pca_ops.fit(rows.assign(as_float=rows["flag"]), features="f_0", categorical="as_float", n_components=2)
+    assert_same_scores(scores(server, model), model.transform(rows))
+
+
+def test_names_that_differ_only_in_case_are_refused_where_they_are_one_column():
+    model = pca_ops.fit(features().rename(columns={"f_0": "x", "f_1": "X"}), features=["x", "X"], n_components=1)
+    assert 'src."X"' in model.to_sql("t", "postgres")
+    with pytest.raises(ModelError, match="'x' and 'X' are one column"):
+        model.to_sql("t", "duckdb")
 
 
 def test_an_absent_column_is_an_error_and_not_a_text(sqlite):

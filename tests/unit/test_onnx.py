@@ -95,6 +95,24 @@ def test_names_and_levels_stay_text():
         only_levels.to_onnx()
 
 
+@pytest.mark.parametrize(
+    ("fitted", "sent"),
+    [([True, False], [1.0, 0.0]), ([0, 1], [-0.0, 1.0]), (np.float32([0.1, 0.7]), np.float32([0.1, 0.7]))],
+)
+def test_a_level_is_found_under_the_text_of_an_equal_value(fitted, sent):
+    frame = features(40)
+    model = pca_ops.fit(frame.assign(code=np.tile(fitted, 20)), features="f_0", categorical="code", n_components=2)
+    frame["code"] = np.tile(sent, 20)
+    assert_same_scores(scores(model.to_onnx(), frame), model.transform(frame))
+
+
+def test_the_metadata_names_the_columns_that_are_read():
+    frame = features(40).assign(emb=list(np.random.default_rng(0).random((40, 4))))
+    prepare = {"f_0": {"from": "f_1"}, "f_1": {"from": "f_0"}, "vector": {"from": "emb"}}
+    model = pca_ops.fit(frame, features=["f_0", "f_1", "vector"], prepare=prepare, n_components=2)
+    assert_same_scores(scores(model.to_onnx(), frame), model.transform(frame))
+
+
 def test_groups_go_one_at_a_time(tmp_path):
     frame = stores()
     frame["plan"] = np.where(frame["f_0"] > frame["f_1"], "a", "b" + frame["store"].astype(str))
