@@ -177,11 +177,12 @@ def _check_model(target: TargetState, model: ModelStamp, replacement: Replacemen
     is_known = bool(target.other_models)
     # Rows of format 1 do not name their model, but no version of a later format can have written them.
     if target.has_format_1_rows and not is_known and (own := replacement.format_1_stamp()):
-        if own.family != model.family and not replacement.may_change_features:
+        is_pinned = model.number is not None and replacement.may_change_features
+        if own.family != model.family and not is_pinned:
             raise TargetError(
-                f"Version {model.number} was copied from another store, and the other partitions of {target.name} do "
-                f"not name their model. If that store wrote them, run once with model_version={model.number}. If not, "
-                "retire that version, or use another target."
+                f"The model's version was copied from another store, and the other partitions of {target.name} do not "
+                "name their model. If that store wrote them, transform once with 'model_version' set to the copy's "
+                "number. If not, retire the copy, or use another target."
             )
         held_features.add(own.features)
         is_known = True

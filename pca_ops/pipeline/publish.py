@@ -47,7 +47,7 @@ def check_before_commit(plan: Plan, target: Target, rows: SourceRows, model: Pro
     layout = Layout.of(plan.job, rows.selection, rows.key_schema(), model.n_components)
     stamp = ModelStamp(plan.in_force.family if plan.in_force else store.family(), model.schema.digest)
     try:
-        target.check(_replacement(plan, layout, stamp))
+        target.check(replace(_replacement(plan, layout, stamp), format_1_stamp=store.format_1_stamp))
     except TargetError:
         # Another first run may have stored its version and published its rows just now.
         if stamp.family or not (family := store.family()):

@@ -337,6 +337,8 @@ def test_a_target_of_format_1_takes_its_own_stores_copies_but_not_anothers(old_d
     for number in (1, 2):
         models(f"copy old/window new --version {number}")
     models("copy old/plain old/window")
-    with pytest.raises(TargetError, match="Version 3 was copied from another store"):
-        pca_ops.run(**old_day)
+    for options in ({}, {"mode": "fit_transform", "features": "f_*", "n_components": 2}):
+        with pytest.raises(TargetError, match="was copied from another store"):
+            pca_ops.run(**old_day, **options)
+    assert pca_ops.run(**old_day, model_version=2).model_version == 2
     assert pca_ops.run(**old_day | {"model": "new"}).model_version == 2
