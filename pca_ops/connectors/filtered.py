@@ -24,7 +24,7 @@ from pca_ops.data.filtering import all_hold
 from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
 from pca_ops.errors import OptionError
-from pca_ops.model.features import FeatureSchema
+from pca_ops.model.features import FeatureSchema, ListColumn
 from pca_ops.spec.filters import Filter
 
 
@@ -34,6 +34,22 @@ class Described(Protocol):
     schema: pa.Schema
 
     def key_schema(self, selection: Selection) -> pa.Schema | None: ...
+
+
+@runtime_checkable
+class Interpreting(Protocol):
+    """A source whose columns may arrive in another type than they stand for, such as times as text."""
+
+    def interpreted(self, condition: Filter) -> Filter:
+        """A filter that keeps the rows which this one would keep in the column's proper type."""
+
+
+@runtime_checkable
+class SizedByLists(Protocol):
+    """A source that needs the length of a list to choose how many rows it decodes at once."""
+
+    def list_length(self, column: str) -> int:
+        """About how long the column's longer lists are."""
 
 
 @runtime_checkable
@@ -63,6 +79,8 @@ def narrowed[S: Described](source: S, filters: Sequence[Filter]) -> tuple[S, lis
     if not filters or not source.schema.names:
         return source, []
     _check_columns(filters, source.schema, str(source))
+    if isinstance(source, Interpreting):
+        filters = list(map(source.interpreted, filters))
     if isinstance(source, Narrowable):
         source = source.narrowed(filters)
     if schema := source.key_schema(only_keys(_columns_of(filters))):
@@ -88,8 +106,9 @@ def only_keys(columns: list[str]) -> Selection:
 
 
 def with_tested(selection: Selection, filters: Sequence[Filter]) -> Selection:
-    """The selection, with the columns that the filters test among its keys."""
-    return replace(selection, keys=list(dict.fromkeys([*selection.keys, *_columns_of(filters)])))
+    """The selection, with the columns that the filters test among its keys. A list of features arrives whole anyway."""
+    tested = [name for name in _columns_of(filters) if name not in selection.list_columns]
+    return replace(selection, keys=list(dict.fromkeys([*selection.keys, *tested])))
 
 
 class FilteredSource:
@@ -111,7 +130,7 @@ class FilteredSource:
         return False
 
     def chunks(self, selection: Selection, budget: Budget, spool: Spool | None) -> Generator[Chunk]:
-        wider = with_tested(selection, self._filters)
+        wider = self._sized(with_tested(selection, self._filters))
         is_typed = self._source.key_schema(wider) is not None
         with closing(self._source.chunks(wider, budget, None)) as pieces:
             for chunk in self._in_order(pieces, is_typed, budget.threads):
@@ -123,6 +142,16 @@ class FilteredSource:
 
     def verify(self) -> None:
         self._source.verify()
+
+    def _sized(self, selection: Selection) -> Selection:
+        """With the lengths of the lists that are decoded, which may differ in the rows that are left out."""
+        if not isinstance(self._source, SizedByLists):
+            return selection
+        parts = list(selection.features.parts)
+        for place, part in enumerate(parts):
+            if isinstance(part, ListColumn):
+                parts[place] = ListColumn(part.column, max(part.length or 0, self._source.list_length(part.column)))
+        return replace(selection, features=replace(selection.features, parts=tuple(parts)))
 
     def _in_order(self, pieces: Iterator[Chunk | Stream], is_typed: bool, threads: int) -> Iterator[Chunk]:
         pending: deque[Future[Chunk]] = deque()

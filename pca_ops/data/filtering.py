@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Sequence
@@ -11,12 +10,14 @@ from datetime import date, datetime, time, timedelta
 from enum import Enum, auto
 from functools import lru_cache, reduce
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pca_ops.data.arrays import from_strings, from_vector
+from pca_ops.data.meanings import ORDERS, by_meaning
 from pca_ops.errors import OptionError
 from pca_ops.spec.filters import Filter
 from pca_ops.spec.partition import value_text
@@ -27,7 +28,7 @@ _TEXT = (pa.string(), pa.large_string())
 _PLAIN_TEXT = re.compile(r"[!-~]*")  # Neither an encoding nor padding with spaces changes how it compares.
 _ZONES = timedelta(days=2)
 _CACHED_FILTERS = 64
-_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_BELOW_MICROSECONDS = re.compile(r"[.,][0-9]{6}([0-9]+)")
 _KERNELS = {"==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 
 
@@ -46,7 +47,7 @@ def ranges_of(filters: Sequence[Filter], schema: pa.Schema, orders_text: Collect
     for condition in filters:
         kind = schema.field(condition.column).type
         is_exact = pa.types.is_integer(kind) or pa.types.is_date(kind) or kind in _TEXT
-        if not (is_exact or pa.types.is_timestamp(kind)) or _compares_text_with_times(condition, kind):
+        if not (is_exact or pa.types.is_timestamp(kind)) or _is_by_meaning(condition, kind):
             continue
         try:
             values = typed_values(condition, kind).drop_null().to_pylist()
@@ -120,7 +121,7 @@ def _reach(some: bool, every: bool) -> Reach:
 
 def _within(comparison: str, values: list[Any], lowest: Any, highest: Any) -> tuple[bool, bool]:
     """Whether the comparison may hold for some value between these two, and whether it holds for every one."""
-    if compare := _ORDERS.get(comparison):
+    if compare := ORDERS.get(comparison):
         at_the_ends = [compare(lowest, values[0]), compare(highest, values[0])]
         return any(at_the_ends), all(at_the_ends)
     some_match = bisect_left(values, lowest) < bisect_right(values, highest)
@@ -149,7 +150,7 @@ def _as_in_statistics(written: _Written, kind: pa.DataType) -> list[Any] | None:
     condition = written.condition
     if pa.types.is_dictionary(kind):
         kind = kind.value_type
-    if kind in _TEXT and not _compares_text_with_times(condition, kind):
+    if kind in _TEXT and not _is_by_meaning(condition, kind):
         comparable = pa.large_binary()
     elif kind == pa.date32():
         comparable = pa.int32()
@@ -194,10 +195,13 @@ def holds(condition: Filter, column: pa.Array) -> pa.Array:
         column = column.cast(pa.float32())  # Arrow compares no half floats.
     if column.type == pa.string_view():
         column = column.cast(pa.large_string())
-    if _compares_text_with_times(condition, column.type):
-        column = _as_times(column, condition.column)
+    if column.type in _TEXT and (meant := by_meaning(condition)):
+        texts = column.dictionary_encode()
+        return from_vector(np.array(meant.holds_for(texts.dictionary.to_pylist()), bool)).take(texts.indices)
 
     values = typed_values(condition, column.type)
+    if column.type == pa.uuid():
+        column, values = column.storage, values.storage
     if pa.types.is_floating(column.type) and condition.comparison in ("in", "not in"):
         values = pa.concat_arrays([values, pc.negate(values.filter(pc.invert(values.cast(pa.bool_()))))])  # -0 is 0.
     if condition.comparison == "in":
@@ -212,18 +216,8 @@ def holds(condition: Filter, column: pa.Array) -> pa.Array:
     return mask
 
 
-def _compares_text_with_times(condition: Filter, kind: pa.DataType) -> bool:
-    """A time has many spellings, and SQLite and folders' names hold times as text."""
-    return kind in _TEXT and any(isinstance(value, datetime) for value in condition.values)
-
-
-def _as_times(column: pa.Array, name: str) -> pa.Array:
-    encoded = column.dictionary_encode()
-    try:
-        times = [moment(text) for text in encoded.dictionary.to_pylist()]
-    except ValueError as error:
-        raise OptionError(f"Option 'filters' compares column {name!r} with a time, so its text {error}.") from None
-    return _times(times).take(encoded.indices)
+def _is_by_meaning(condition: Filter, kind: pa.DataType) -> bool:
+    return kind in _TEXT and by_meaning(condition) is not None
 
 
 def typed_values(condition: Filter, kind: pa.DataType) -> pa.Array:
@@ -254,9 +248,15 @@ def _typed(value: Any, kind: pa.DataType) -> pa.Array:
     if pa.types.is_date(kind) and moment(value).time() != time():
         raise ValueError(value)
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
-        return _times([moment(value)]).cast(kind)
+        return _time(value).cast(kind)
+    if pa.types.is_time(kind):
+        return pa.array([time.fromisoformat(str(value))]).cast(kind)
     if isinstance(value, bytes):
         return pa.array([value]).cast(kind)
+    if kind == pa.uuid():
+        return pa.array([UUID(str(value)).bytes], kind)
+    if pa.types.is_binary(kind) and not isinstance(value, str):  # The digit 1 is not the byte of MySQL's BIT(1).
+        raise ValueError(value)
     if pa.types.is_integer(kind) and isinstance(value, float | bool):  # SQLite and MySQL hold true as 1.
         return from_vector(np.array([value])).cast(kind)
     if pa.types.is_integer(kind) and str(value).lower() in ("true", "false"):
@@ -265,6 +265,9 @@ def _typed(value: Any, kind: pa.DataType) -> pa.Array:
     return from_strings([value_text(value)]).cast(kind)
 
 
-def _times(moments: list[datetime]) -> pa.Array:
-    naive = [when.replace(tzinfo=None) for when in moments]
-    return from_vector(np.array(naive, "datetime64[us]").view(np.int64)).cast(pa.timestamp("us", "UTC"))
+def _time(value: Any) -> pa.Array:
+    """In microseconds, or in nanoseconds where its text has them."""
+    count, unit = int(np.datetime64(moment(value).replace(tzinfo=None), "us").view(np.int64)), "us"
+    if (finer := _BELOW_MICROSECONDS.search(str(value))) and int(finer[1]):
+        count, unit = count * 1000 + int(finer[1].ljust(3, "0")[:3]), "ns"
+    return from_vector(np.array([count], np.int64)).cast(pa.timestamp(unit, "UTC"))

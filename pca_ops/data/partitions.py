@@ -106,7 +106,20 @@ def _numbered(batch: pa.RecordBatch, columns: Sequence[str]) -> tuple[list[Value
         combined = numbers * len(encoded.dictionary) + np.from_dlpack(encoded.indices)
         _, firsts, numbers = np.unique(combined, return_index=True, return_inverse=True)
     _check_count(len(firsts), columns)
-    return list(zip(*(batch[name].take(from_vector(firsts)).to_pylist() for name in columns), strict=True)), numbers
+    distinct = [_values(batch[name].take(from_vector(firsts)), name) for name in columns]
+    return list(zip(*distinct, strict=True)), numbers
+
+
+def _values(column: pa.Array, name: str) -> list[Any]:
+    """A time is given as text. To Python, the two 02:30 of a night when the clocks go back are equal."""
+    kind = plain_type(column.type)
+    if not pa.types.is_timestamp(kind):
+        return list(column.to_pylist())
+    try:
+        times = column.cast(pa.timestamp("us", kind.tz))
+    except pa.ArrowInvalid:
+        raise DataError(f"Column {name!r} has times that are too fine to name a partition. Round them.") from None
+    return [when.isoformat() for when in times.to_pylist()]
 
 
 def _checked_column(column: pa.Array, name: str) -> pa.Array:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, time
 from decimal import Decimal
 from typing import Annotated, Any, Literal, get_args
+from uuid import UUID
 
 from pydantic import PlainSerializer, PlainValidator
 
@@ -39,13 +40,26 @@ class Filter:
         comparison = _SQL_SPELLINGS.get(comparison, comparison)
         if comparison not in get_args(Comparison):
             raise ValueError(f"{spelling!r} is no comparison. Known: {listed(get_args(Comparison), 10)}")
-        return cls(column, comparison, _values(column, comparison, plain_value(value)))
+        return cls(column, comparison, _values(column, comparison, _plain(value)))
 
     def as_written(self) -> list[Any]:
         """What `parse` reads."""
         if self.comparison in ("in", "not in"):
             return [self.column, self.comparison, list(self.values)]
         return [self.column, self.comparison, next(iter(self.values), None)]
+
+
+def _plain(value: Any) -> Any:
+    """Python's own form of a value, or its text where that keeps more: a `datetime` has no nanoseconds."""
+    if getattr(getattr(value, "dtype", None), "kind", None) == "M" and value.ndim:
+        value = list(value)
+    if isinstance(value, list | tuple | set):
+        return list(map(_plain, value))
+    if type(value).__name__ == "datetime64" and value != value.astype("datetime64[us]"):
+        return str(value)
+    if isinstance(value, UUID | time) or getattr(value, "nanosecond", 0):
+        return str(value)
+    return plain_value(value)
 
 
 def _values(column: str, comparison: Comparison, value: Any) -> tuple[Any, ...]:

@@ -5,6 +5,8 @@ import random
 import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
 
 import duckdb
 import numpy as np
@@ -141,8 +143,140 @@ def test_a_stored_column_counts_and_not_the_folder_of_its_name(tmp_path):
 def test_a_filter_does_not_change_the_type_of_a_folders_name(tmp_path):
     pq.write_to_dataset(pa.table({"id": [1, 2, 3], "month": ["09", "10", "11"]}), tmp_path, partition_cols=["month"])
     assert pca_ops.read(tmp_path, filters=[["month", ">=", 10]])["month"].to_pylist() == ["10", "11"]
-    with pytest.raises(OptionError, match="Write '09'"):
-        pca_ops.read(tmp_path, filters=[["month", "in", [9, 10]]])
+    assert pca_ops.read(tmp_path, filters=[["month", "in", [9, 10]]])["month"].to_pylist() == ["09", "10"]
+    assert pca_ops.read(tmp_path / "month=09", filters=[["month", "==", "9"]]).num_rows == 1
+
+
+def test_folders_whose_names_are_not_all_numbers_are_names(tmp_path):
+    for name in ("7", "007", "10"):
+        pq.write_to_dataset(pa.table({"id": [name], "x": [name]}), tmp_path, partition_cols=["x"])
+    assert ids(tmp_path, "==", "007") == ["007"]
+    pq.write_to_dataset(pa.table({"id": ["other"], "x": ["other"]}), tmp_path, partition_cols=["x"])
+    assert ids(tmp_path, "==", 10) == ["10"]
+    with pytest.raises(OptionError, match="not all of its folders' names are numbers"):
+        ids(tmp_path, ">", 9)
+
+
+UUIDS = [UUID(int=0xAB), UUID(int=0xCD)]
+PLACES = ["postgres", "mariadb", "duckdb", "sqlite"]
+# For each kind of column: its type in Arrow and in each of the places, its rows, and the rows that conditions keep.
+TYPED = {
+    "single": (
+        [pa.float32(), "real", "float", "float", "real"],
+        [0.1, 0.2, None],
+        [("==", 0.1, [0]), (">", "0.1", [1]), ("not in", "[0.1]", [1])],
+    ),
+    "amount": (
+        [pa.decimal128(9, 2), "numeric", "decimal(9,2)", "decimal(9,2)", "decimal(9,2)"],
+        [Decimal("0.10"), Decimal(9), None, Decimal("10.5")],
+        [(">", 9, [3]), ("<=", "9.0", [0, 1]), ("in", [0.1, 10.5, None], [0, 3]), ("not in", [9, None], [])],
+    ),
+    "moment": (
+        [pa.timestamp("us"), "timestamp", "datetime(6)", "timestamp", "timestamp"],
+        [datetime(2026, 1, 25), datetime(2026, 1, 25, 10), None, datetime(2026, 1, 24, 23)],
+        [
+            ("==", "2026-01-25", [0]),
+            ("<=", date(2026, 1, 25), [0, 3]),
+            (">=", "2026-01-25 00:00:00+00:00", [0, 1]),
+            (">", "2026-01-25T00:30+01:00", [0, 1]),
+            ("!=", "2026-01-25T10:00Z", [0, 3]),
+        ],
+    ),
+    "day": (
+        [pa.date32(), "date", "date", "date", "date"],
+        [date(2026, 1, 25), date(2026, 1, 26), None],
+        [(">=", "20260126", [1]), (">=", "2026-01-25 00:00:00+00:00", [0, 1]), ("is", None, [2])],
+    ),
+    "flag": ([pa.bool_(), *["boolean"] * 4], [True, False, None], [("==", "True", [0]), ("!=", 1, [1])]),
+    "token": (
+        [pa.uuid(), *["uuid"] * 4],
+        [*UUIDS, None],
+        [("==", UUIDS[0], [0]), ("in", [str(UUIDS[1]).upper()], [1])],
+    ),
+    "word": (
+        [pa.string(), "text", "varchar(9) character set latin1", "text collate nocase", "text collate nocase"],
+        ["é", "É", None],
+        [("in", ["😀", "é"], [0])],
+    ),
+}
+
+
+def ids(location, comparison, value):
+    return sorted(pca_ops.read(location, columns="id", filters=[("x", comparison, value)])["id"].to_pylist())
+
+
+def literal(value):
+    if value is None:
+        return "NULL"
+    return str(value) if isinstance(value, bool | float | Decimal) else f"'{value}'"
+
+
+@pytest.mark.parametrize("place", ["file", "folders", *PLACES])
+def test_every_source_keeps_the_same_rows_of_each_type(request, tmp_path, place):
+    for name, ((kind, *declared), values, cases) in TYPED.items():
+        rows, location = pa.table({"id": range(len(values)), "x": pa.array(values, kind)}), tmp_path / name
+        if place == "file" or (place, name) == ("folders", "token"):
+            pq.write_table(rows, location, row_group_size=1)
+        elif place == "folders":
+            pq.write_to_dataset(rows, location, partition_cols=["x"])
+        else:
+            database = request.getfixturevalue(place)
+            listed = ", ".join(f"({number}, {literal(value)})" for number, value in enumerate(values))
+            database.sql(
+                f"create table {name} (id integer, x {declared[PLACES.index(place)]})",
+                f"insert into {name} values {listed}",
+            )
+            location = database.location(name)
+        for comparison, value, expected in cases:
+            assert ids(location, comparison, value) == expected, (name, comparison, value)
+
+
+def test_what_travels_as_text_or_bytes_is_not_compared_as_such(postgres, mariadb):
+    postgres.sql("create view v as select * from (values (0, 'NaN'::numeric), (1, 1e40), (2, 1e40 + 1)) t(id, x)")
+    assert ids(postgres.location("v"), ">", 10**40) == [0, 2]
+    postgres.sql("create view spans as select 0 as id, interval '10 days' as x")
+    with pytest.raises(OptionError, match="cannot order column 'x', which is interval"):
+        ids(postgres.location("spans"), ">", "2 days")
+    mariadb.sql("create table bits (id int, x bit(1))", "insert into bits values (0, 1)")
+    with pytest.raises(OptionError, match="no value of its type"):
+        ids(mariadb.location("bits"), "==", 1)
+
+
+def test_sqlite_rules_out_ranges_of_times_but_no_other_spelling(sqlite):
+    sqlite.sql(
+        "create table t (id, x datetime)",
+        "insert into t values (0, '2026-01-01 is never read'), (1, '2026-01-24T23:00-02:00'), (2, '20260125T0100')",
+    )
+    assert ids(sqlite.location("t"), ">=", "2026-01-25") == [1, 2]
+    assert ids(sqlite.location("t"), "==", "2026-01-25T01:00") == [1, 2]
+
+
+def test_nanoseconds_count(tmp_path):
+    times = pd.to_datetime(["2026-01-01 00:00:00.000000100", "2026-01-01 00:00:00.000000900"])
+    pd.DataFrame({"id": [0, 1], "x": times}).to_parquet(path := tmp_path / "times.parquet", row_group_size=1)
+    for first in (times[0], str(times[0]), times.to_numpy()[0]):
+        assert ids(path, ">", first) == [1]
+    assert ids(path, "in", times[:1]) == ids(path, "in", times.to_numpy()[:1]) == [0]
+
+
+@pytest.mark.parametrize("kept", [0, 1])
+def test_a_large_row_group_of_lists_whose_other_rows_have_another_length(job, tmp_path, kept):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": range(6000), "encoder": np.arange(6000) % 2})
+    frame["embedding"] = [random.normal(size=(4, 400)[encoder]) for encoder in frame.encoder]
+    frame.to_parquet(job["source"])
+    job |= {"source": filtered(job["source"], [["encoder", "==", kept]]), "features": ["embedding"]}
+    assert_runs_as_on(frame[frame.encoder == kept], job, tmp_path)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_list_of_features_can_be_tested_for_null(request, job, place):
+    database = request.getfixturevalue(place)
+    kind, form = {"postgres": ("float8[]", "array{}"), "duckdb": ("double[]", "{}")}.get(place, ("text", "'{}'"))
+    rows = ", ".join(f"({n}, {form.format([n, n * n, 1.5]) if n % 3 else 'NULL'})" for n in range(9))
+    database.sql(f"create table t (id integer, e {kind})", f"insert into t values {rows}")
+    pca_ops.run(**job | {"source": filtered(database.location("t"), [["e", "is not", None]]), "features": ["e"]})
+    assert pd.read_parquet(job["target"])["id"].tolist() == [1, 2, 4, 5, 7, 8]
 
 
 def test_with_no_row_left_the_source_is_empty_and_mistakes_are_still_named(job, tmp_path):
@@ -194,6 +328,9 @@ def test_mistakes_in_a_list_of_paths(job, tmp_path):
     ]:
         with pytest.raises(error, match=message):
             pca_ops.run(**job | {"source": [job["source"], other]})
+    (tmp_path / "latest.parquet").symlink_to(job["source"])
+    with pytest.raises(DataError, match="read twice"):
+        pca_ops.read([tmp_path / "link.parquet", tmp_path / "latest.parquet"])
 
 
 @pytest.mark.parametrize(

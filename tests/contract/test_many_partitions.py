@@ -95,6 +95,16 @@ def test_columns_of_each_type_are_written_as_a_run_of_one_partition_writes_them(
     pd.testing.assert_frame_equal(many, single)
 
 
+@pytest.mark.parametrize("place", ["local", "postgres"])
+def test_the_hour_that_comes_twice_in_autumn_is_two_partitions(request, job, place):
+    backend = request.getfixturevalue(place)
+    hours = pd.date_range("2026-10-25 00:00Z", periods=2, freq="h").tz_convert("Europe/Berlin")
+    (frame := features(20).assign(ds=hours.repeat(10))).to_parquet(job["source"])
+    assert pca_ops.run(**job | {"target": backend.location("scores")}).partitions["count"] == 2
+    found = backend.read("scores").sort_values("id")
+    assert pd.to_datetime(found["ds"], utc=True).tolist() == frame["ds"].dt.tz_convert("UTC").tolist()
+
+
 def test_rows_keep_their_order_across_the_spools_pieces(job, sqlite, monkeypatch, local):
     monkeypatch.setattr(partitions, "_SORTED_BYTES", 1)
     frame = features(30_000).assign(ds=np.resize(DAYS, 30_000), g=np.resize(["a", "b", "c", "d", "e"], 30_000))
@@ -155,6 +165,7 @@ def test_the_gate_stops_every_partition_and_summary(job, local, tmp_path):
     [
         ([DAYS[0], None], {}, DataError, "'ds' is NULL in some rows"),
         ([DAYS[0], " "], {}, DataError, "cannot be given a partition"),
+        (np.array([100, 900], "datetime64[ns]"), {}, DataError, "too fine to name a partition"),
         ([0.5, 1.5], {}, DataError, "'ds' is double"),
         ([DAYS[0], DAYS[3], "20260104"], {}, DataError, "both '2026-01-04' and '20260104'"),
         ([DAYS[0], "20260102"], {}, TargetError, "already in .* as '2026-01-02'"),

@@ -55,6 +55,10 @@ class SnapshotColumns(FileColumns):
         partition = self._partitions[footer.groups[0].file]
         return pa.record_batch({name: pa.repeat(partition[name], 1) for name in names if name in partition})
 
+    def folder_texts(self, name: str) -> set[str]:
+        """A table declares the types of its partitions' columns."""
+        return set()
+
     def _constant(self, name: str, partition: PartitionValues, rows: int) -> pa.Array:
         value = partition.get(name, self._defaults.get(name))
         if value is None:

@@ -28,7 +28,8 @@ class FileColumns:
         """The `skipped` files are not read, but count for the types of folders' names, which no filter may change."""
         self._root, self._where = root, f"the files of {where}"
         self._schemas = list({id(footer.schema): footer.schema for footer in footers.values()}.values())
-        self._implied = _implied_types(footers, skipped)
+        self._texts = _implied_texts(footers, skipped)
+        self._implied = {name: folder_type(texts) for name, texts in self._texts.items()}
         fields = _as_features(self._schemas)
         for name, kind in self._implied.items():
             fields.setdefault(name, [pa.field(name, kind)])
@@ -37,7 +38,7 @@ class FileColumns:
         above = hive_values(f"{posixpath.normpath(root.path)}/")
         self._above = {name: text for name, text in above.items() if name not in fields}
         for name, text in self._above.items():
-            self._implied[name] = folder_type([text])
+            self._texts[name], self._implied[name] = {text}, folder_type([text])
             fields[name] = [pa.field(name, self._implied[name], metadata={BY_NAME: b"1"})]
         self.schema = pa.schema(field for named in fields.values() for field in named)
 
@@ -94,6 +95,12 @@ class FileColumns:
         unstored = [name for name in given if all(schema.get_field_index(name) < 0 for schema in self._schemas)]
         return pa.record_batch({name: _folder_column(texts[name], self._implied[name], 1) for name in unstored})
 
+    def folder_texts(self, name: str) -> set[str]:
+        """The values of a column of text that only folders' names give. Any other column has none."""
+        if self._implied.get(name) != pa.string() or any(name in schema.names for schema in self._schemas):
+            return set()
+        return {text for text in self._texts[name] if text is not None}
+
     def _refuse_intervals(self, name: str, footers: dict[str, Footer]) -> None:
         """Arrow reads an INTERVAL as twelve bytes, and would write it as such."""
         for file in {id(footer.schema): file for file, footer in footers.items()}.values():
@@ -124,20 +131,20 @@ def _absent(names: list[str], present: Iterable[str]) -> list[str]:
     return [name for name in names if name not in known]
 
 
-def _implied_types(footers: dict[str, Footer], skipped: Iterable[str]) -> dict[str, pa.DataType]:
-    texts: dict[str, list[str | None]] = {}
+def _implied_texts(footers: dict[str, Footer], skipped: Iterable[str]) -> dict[str, set[str | None]]:
+    texts: dict[str, set[str | None]] = {}
     for file, footer in footers.items():
         for name in footer.ranges:
-            texts.setdefault(name, [])
+            texts.setdefault(name, set())
         for name, text in hive_values(file).items():
-            texts.setdefault(name, []).append(text)
+            texts.setdefault(name, set()).add(text)
     for file in skipped:
         for name, text in hive_values(file).items():
-            texts.get(name, []).append(text)
-    return {name: folder_type(found) for name, found in texts.items()}
+            texts.get(name, set()).add(text)
+    return texts
 
 
-def folder_type(texts: list[str | None]) -> pa.DataType:
+def folder_type(texts: Iterable[str | None]) -> pa.DataType:
     """Only a number that reads back as it was written is one, so that 007 and 7 stay apart."""
     if all(text is None or _PLAIN_INTEGER.fullmatch(text) for text in texts):
         return pa.int64()

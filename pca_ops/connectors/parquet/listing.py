@@ -65,12 +65,14 @@ def _joined(listings: list[Listing]) -> Listing:
     folders = [_without_dots(found.root) for found in listings]
     root = replace(first, path=posixpath.commonpath([folder.path for folder in folders]))
     stamps: dict[str, tuple[object, ...]] = {}
+    held: set[str] = set()  # with every link followed
     for folder, found in zip(folders, listings, strict=True):
+        files = {(folder / name).canonical for name in found.stamps}
+        if twice := files & held:
+            raise DataError(f"Two of the source's paths hold {min(twice)}, whose rows would be read twice.")
+        held |= files
         for name, mark in found.stamps.items():
-            relative = (folder / name).path.removeprefix(root.path).lstrip("/")
-            if relative in stamps:
-                raise DataError(f"Two of the source's paths hold {root / relative}, whose rows would be read twice.")
-            stamps[relative] = mark
+            stamps[(folder / name).path.removeprefix(root.path).lstrip("/")] = mark
     return Listing(root, stamps)
 
 

@@ -14,7 +14,7 @@ from pca_ops.connectors.parquet.footers import Group
 from pca_ops.connectors.parquet.listing import hive_values
 from pca_ops.data.arrays import from_strings, to_vector
 from pca_ops.data.filtering import Bounds, Reach, holds, reach
-from pca_ops.errors import OptionError
+from pca_ops.data.meanings import on_folders
 from pca_ops.spec.filters import Filter
 
 
@@ -33,25 +33,12 @@ def in_wanted_folders(filters: Sequence[Filter], names: list[str]) -> list[str]:
 
 def _wanted_texts(condition: Filter, texts: set[str | None]) -> set[str | None]:
     given = [text for text in texts if text is not None]
-    kind = folder_type(list(texts))
+    kind = folder_type(texts)
     if kind == pa.string():
-        _refuse_other_padding(condition, given)
+        condition = on_folders(condition, given)
     column = pa.concat_arrays([from_strings(given).cast(kind), pa.nulls(1, kind)])
     kept = to_vector(holds(condition, column), pa.float32()) == 1
     return {text for text, is_kept in zip([*given, None], kept, strict=True) if is_kept}
-
-
-def _refuse_other_padding(condition: Filter, texts: list[str]) -> None:
-    """Among folders such as month=07, the value 7 would match none, and come after 12."""
-    width = len(texts[0])
-    if not all(text.isdecimal() and len(text) == width for text in texts):
-        return
-    for text in map(str, condition.values):
-        if text.isdecimal() and len(text) < width:
-            raise OptionError(
-                f"Option 'filters' compares column {condition.column!r} with {text}, and its folders' names are text "
-                f"of {width} digits. Write {text.zfill(width)!r}."
-            )
 
 
 def reach_by_statistics(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
@@ -15,7 +16,7 @@ import pyarrow as pa
 
 from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.parquet.columns import FileColumns
-from pca_ops.connectors.parquet.file import SharedFile, parse_footer
+from pca_ops.connectors.parquet.file import SharedFile, column_chunks, parse_footer
 from pca_ops.connectors.parquet.footers import Footer, Group, read_footers, reading_threads
 from pca_ops.connectors.parquet.listing import Listing, hive_values, list_parquet, named
 from pca_ops.connectors.parquet.reading import Pass
@@ -75,6 +76,12 @@ class ParquetSource:
         part._carried, part._check_stop = {}, _never_stopped
         part.listing = replace(self.listing, stamps={})
         return part
+
+    def interpreted(self, condition: Filter) -> Filter:
+        from pca_ops.data.meanings import on_folders
+
+        texts = self._columns.folder_texts(condition.column)
+        return on_folders(condition, texts) if texts else condition
 
     def narrowed(self, filters: Sequence[Filter]) -> Self:
         """The same source, without the row groups that their folders' names or their statistics rule out."""
@@ -144,6 +151,18 @@ class ParquetSource:
             with self._file(name).first_pages() as file:
                 for piece in in_small_steps(file, [group.index for group in groups], column):
                     yield pa.record_batch([piece], [column])
+
+    def list_length(self, column: str) -> int:
+        self._refuse_encrypted([column])
+        with closing(self.peek(column)) as batches:
+            first = next((lists[0] for batch in batches if len(lists := batch[0].drop_null())), None)
+        longest = 1 if first is None else len(first.as_py())
+        for name, groups in _by_file(self.groups):
+            stored = self._columns.stored(self._footers[name], [column])
+            with self._file(name).whole() as file:
+                for rows, chunks in column_chunks(file, [group.index for group in groups], stored):
+                    longest = max(longest, sum(chunk.num_values for chunk in chunks) // rows)
+        return max(longest, 1)
 
     def chunks(self, selection: Selection, budget: Budget, spool: Spool | None) -> Generator[Chunk | Stream]:
         self._refuse_encrypted(selection.columns)

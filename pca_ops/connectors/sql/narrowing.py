@@ -1,16 +1,22 @@
-"""The part of a source's filters that a database applies itself."""
+"""A source's filters on a table: what its columns' types make of them, and the part that the database applies."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import date
 
 import pyarrow as pa
 
 from pca_ops.connectors.sql.dialect import Column, Query, WritableDialect
 from pca_ops.connectors.sql.statement import Among, Sql, Value, all_of
 from pca_ops.connectors.sql.text import TableName
-from pca_ops.data.filtering import Range, ranges_of
+from pca_ops.data.filtering import Range, ranges_of, typed_values
+from pca_ops.data.meanings import ORDERS, ByMeaning, as_number
+from pca_ops.errors import OptionError
 from pca_ops.spec.filters import Filter
+from pca_ops.spec.values import moment
 
 # A column's text in the order of its bytes, as Arrow has it, whatever the column's collation.
 _BY_BYTES = {
@@ -19,6 +25,26 @@ _BY_BYTES = {
     "mysql": "CAST(CONVERT({} USING utf8mb4) AS BINARY)",
     "sqlite": "{} COLLATE BINARY",
 }
+_TIMES = re.compile(r"(date|datetime|timestamp|timestamptz)\b", re.IGNORECASE)
+_NUMBERS = re.compile(r"(numeric|decimal|uhugeint|varint|bignum)\b", re.IGNORECASE)
+_STARTS_WITH_A_DATE = "GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*'"
+
+
+def as_declared(condition: Filter, column: Column, as_feature: pa.DataType) -> Filter:
+    """The filter for a column whose values may arrive in another type than the table declares."""
+    if _TIMES.match(column.type):
+        return ByMeaning.of(condition, moment)
+    if _NUMBERS.match(column.type):
+        return ByMeaning.of(condition, as_number)
+    if column.type.lower() == "uuid":
+        return replace(condition, values=tuple(v.lower() if isinstance(v, str) else v for v in condition.values))
+    if as_feature == pa.float32():  # MySQL's arrive as doubles, among which 0.1 is another number.
+        return replace(condition, values=tuple(typed_values(condition, as_feature).to_pylist()))
+    if column.type.lower().startswith(("interval", "money")) and condition.comparison in ORDERS:
+        raise OptionError(
+            f"Option 'filters' cannot order column {condition.column!r}, which is {column.type}. Use a query."
+        )
+    return condition
 
 
 def narrowed_table(dialect: WritableDialect, table: TableName, filters: Sequence[Filter]) -> Query | None:
@@ -40,7 +66,7 @@ def _tested_as(column: Column) -> pa.DataType:
         return pa.int64()
     if column.time_type == "date":
         return pa.date32()
-    if column.time_type:
+    if _TIMES.match(column.type) or column.time_type:
         return pa.timestamp("us")
     return pa.null()
 
@@ -48,10 +74,14 @@ def _tested_as(column: Column) -> pa.DataType:
 def _conditions(dialect: WritableDialect, bounds: Range) -> Iterator[Sql]:
     column = dialect.quote(bounds.column)
     if bounds.among is not None:
+        # MySQL refuses to compare a column with a letter that its character set lacks.
+        if dialect.syntax == "mysql" and not all(str(value).isascii() for value in bounds.among):
+            column = _BY_BYTES[dialect.syntax].format(column)
         yield Sql(column, Among(bounds.among))
     if isinstance(bounds.lowest, str) or isinstance(bounds.highest, str):
         column = _BY_BYTES[dialect.syntax].format(column)
-    if bounds.lowest is not None:
-        yield Sql(f"{column} >= ", Value(bounds.lowest))
-    if bounds.highest is not None:
-        yield Sql(f"{column} <= ", Value(bounds.highest))
+    for sign, bound in ((">=", bounds.lowest), ("<=", bounds.highest)):
+        if isinstance(bound, date) and dialect.syntax == "sqlite":  # Times are text, and only most sort by their date.
+            yield Sql(f"{column} {sign} ", Value(str(bound)), f" OR {column} NOT {_STARTS_WITH_A_DATE}")
+        elif bound is not None:
+            yield Sql(f"{column} {sign} ", Value(bound))

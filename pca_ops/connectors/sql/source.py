@@ -38,6 +38,14 @@ class SqlSource:
         """The tables behind the rows. Ask before reading them."""
         return self._dialect.tables_read(self._query)
 
+    def interpreted(self, condition: Filter) -> Filter:
+        from pca_ops.connectors.sql.narrowing import as_declared
+
+        declared = self._dialect.columns(self._query.table) if self._query.table else {}
+        if condition.column not in declared:
+            return condition
+        return as_declared(condition, declared[condition.column], self.schema.field(condition.column).type)
+
     def narrowed(self, filters: Sequence[Filter]) -> Self:
         """The same source, with the filters that the database can apply to a table in its statement."""
         from pca_ops.connectors.sql.narrowing import narrowed_table
