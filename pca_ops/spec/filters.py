@@ -57,7 +57,7 @@ def _plain(value: Any) -> Any:
         return list(map(_plain, value))
     if type(value).__name__ == "datetime64" and value != value.astype("datetime64[us]"):
         return str(value)
-    if isinstance(value, UUID | time) or getattr(value, "nanosecond", 0):
+    if isinstance(value, UUID | time) or (hasattr(value, "nanosecond") and value.nanosecond):
         return str(value)
     return plain_value(value)
 

@@ -164,6 +164,25 @@ class PartitionColumns(Partition):
         self.columns = tuple(names)
 
 
+class Spellings:
+    """The texts that a partition's column holds, looked up by what they mean."""
+
+    def __init__(self, column: str, held: Iterable[object], digits_are_numbers: bool = False) -> None:
+        self._column, self._texts = column, set(map(str, held))
+        self._as_number = digits_are_numbers or is_time_unit(column)
+        self._by_meaning: dict[object, set[str]] = {}
+        for text in self._texts:
+            self._by_meaning.setdefault(_meaning(text, self._as_number), set()).add(text)
+
+    def alike(self, partition: Partition) -> set[str]:
+        """Those that mean the partition's value, but spell it otherwise."""
+        text = partition.texts[self._column]
+        if (meant := _meaning(text, self._as_number)) is None:
+            return set()
+        common = self._texts.intersection(partition.other_spellings(self._column))
+        return (self._by_meaning.get(meant, set()) | common) - {text}
+
+
 def check_spellings(
     partitions: Sequence[Partition],
     column: str,
@@ -172,14 +191,9 @@ def check_spellings(
     digits_are_numbers: bool = False,
 ) -> None:
     """`Partition.refuse_other_spellings` for many partitions, without comparing each with all that is held."""
-    texts, as_number = set(map(str, held)), digits_are_numbers or is_time_unit(column)
-    by_meaning: dict[object, set[str]] = {}
-    for text in texts:
-        by_meaning.setdefault(_meaning(text, as_number), set()).add(text)
+    spellings = Spellings(column, held, digits_are_numbers)
     for partition in partitions:
-        if (meant := _meaning(partition.texts[column], as_number)) is not None:
-            alike = by_meaning.get(meant, set()) | texts.intersection(partition.other_spellings(column))
-            partition.refuse_other_spellings(column, alike, holder, digits_are_numbers)
+        partition.refuse_other_spellings(column, spellings.alike(partition), holder, digits_are_numbers)
 
 
 def refuse_two_spellings(partitions: Sequence[Partition]) -> None:
@@ -199,7 +213,7 @@ def value_text(value: PartitionValue) -> str:
 
 def _meaning(text: str, as_number: bool) -> datetime | bool | int | None:
     """What two spellings of one value have in common."""
-    if re.match(r"(19|20)\d\d-?\d\d-?\d\d", text):
+    if re.match(r"(19|20)\d\d-?\d\d-?\d\d(?!\d)", text):  # Python would take a ninth digit for the T.
         with suppress(ValueError):
             return moment(text).replace(tzinfo=None)
     if as_number and _WHOLE_NUMBER.fullmatch(text):

@@ -105,6 +105,22 @@ def test_the_hour_that_comes_twice_in_autumn_is_two_partitions(request, job, pla
     assert pd.to_datetime(found["ds"], utc=True).tolist() == frame["ds"].dt.tz_convert("UTC").tolist()
 
 
+@pytest.mark.parametrize("place", ["local", "sqlite", "postgres"])
+def test_a_rare_second_spelling_doubles_no_rows(request, job, place):
+    backend = request.getfixturevalue(place)
+    job["target"] = backend.location("scores")
+    history(job, ["2026-01-31T01:00:00+01:00", "2026-02-01 06:00:00.000", "TRUE", "20260101001", "20260101101"])
+    pca_ops.run(**job)
+    for again in ("2026-01-31", "2026-02-01T06:00", "true"):
+        history(job, [again])
+        with pytest.raises(TargetError, match="would be there twice"):
+            pca_ops.run(**job | {"partition": {"ds": again}})
+    history(job, [DAYS[0], "2026-01-31"])
+    with pytest.raises(TargetError, match="would be there twice"):
+        pca_ops.run(**job)
+    assert len(backend.read("scores")) == 240
+
+
 def test_rows_keep_their_order_across_the_spools_pieces(job, sqlite, monkeypatch, local):
     monkeypatch.setattr(partitions, "_SORTED_BYTES", 1)
     frame = features(30_000).assign(ds=np.resize(DAYS, 30_000), g=np.resize(["a", "b", "c", "d", "e"], 30_000))

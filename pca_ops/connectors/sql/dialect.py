@@ -88,6 +88,10 @@ class Dialect(ABC):
         return ".".join(map(self.quote, table.parts))
 
     @abstractmethod
+    def columns(self, table: TableName) -> dict[str, Column]:
+        """Empty if there is no such table."""
+
+    @abstractmethod
     def describe(self, query: Query) -> pa.Schema:
         """The query's columns, typed as they would read as features, without running it."""
 
@@ -126,10 +130,6 @@ class WritableDialect(Dialect):
     @abstractmethod
     def address(self, table: TableName) -> Address | None:
         """None if there is no such table."""
-
-    @abstractmethod
-    def columns(self, table: TableName) -> dict[str, Column]:
-        """Empty if there is no such table."""
 
     @abstractmethod
     def indexed_columns(self, table: TableName) -> list[str]:

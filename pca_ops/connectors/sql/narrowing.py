@@ -49,7 +49,7 @@ def as_declared(condition: Filter, column: Column, as_feature: pa.DataType) -> F
 
 def narrowed_table(dialect: WritableDialect, table: TableName, filters: Sequence[Filter]) -> Query | None:
     """A query for the table's rows that the filters may keep, or None where the database can test none of them."""
-    schema = pa.schema({name: _tested_as(column) for name, column in dialect.columns(table).items()})
+    schema = pa.schema({name: _tested_as(column, dialect.syntax) for name, column in dialect.columns(table).items()})
     ordered = schema.names if dialect.syntax in _BY_BYTES else []
     declared = [condition for condition in filters if condition.column in schema.names]
     ranges = ranges_of(declared, schema, ordered)
@@ -59,14 +59,14 @@ def narrowed_table(dialect: WritableDialect, table: TableName, filters: Sequence
     return Query(Sql(f"SELECT * FROM {dialect.quote_table(table)} WHERE ", all_of(conditions)))
 
 
-def _tested_as(column: Column) -> pa.DataType:
+def _tested_as(column: Column, syntax: str) -> pa.DataType:
     if column.is_text:
         return pa.string()
     if column.is_integer:
         return pa.int64()
     if column.time_type == "date":
         return pa.date32()
-    if _TIMES.match(column.type) or column.time_type:
+    if column.time_type or (syntax == "sqlite" and _TIMES.match(column.type)):
         return pa.timestamp("us")
     return pa.null()
 

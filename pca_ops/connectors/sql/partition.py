@@ -27,9 +27,9 @@ class PartitionRows:
         self.where = all_of(map(self._holds_value, partition))
         self.elsewhere = negation(self.where)
 
-    def other_spellings(self, name: str) -> list[str]:
-        """A text in this column that means the partition's value but is not it, if there is one."""
-        others = self._partition.other_spellings(name)
+    def other_spellings(self, name: str, recorded: Iterable[str]) -> list[str]:
+        """A text in this column that means the partition's value but is not it: a usual one, or a recorded one."""
+        others = sorted({*self._partition.other_spellings(name), *recorded})
         if not others or not self._table.columns[name].keeps_spelling:
             return []
         spelled = Sql(self._table.dialect.quote(name), Among(others), " AND ", negation(self._holds_value(name)))

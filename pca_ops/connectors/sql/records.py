@@ -17,7 +17,7 @@ from pca_ops.data.arrays import repeated
 from pca_ops.data.output import VERSION_COLUMN
 from pca_ops.errors import TargetError
 from pca_ops.model.version import ModelStamp
-from pca_ops.spec.partition import Partition
+from pca_ops.spec.partition import Partition, Spellings
 
 RECORDS_SUFFIX = "pca_runs"  # No longer than "variance", so that it lowers no limit on a table's name.
 _PARTITION = "partition_values"
@@ -50,6 +50,7 @@ class Records:
         self.table, self._target = table, target
         self._records: list[_Record] = []
         self._spent: list[_Record] = []  # those found to describe no row, or only rows that the run replaces
+        self._spellings: dict[str, Spellings] = {}
         self.is_hidden = False
         self._target_had_rows = target.has_rows()
         if table.columns and self._target_had_rows:
@@ -62,6 +63,13 @@ class Records:
         """Every column by which a run has partitioned the target, as long as the target has it."""
         names = dict.fromkeys(name for record in self._records for name in record.partition)
         return [name for name in names if name in self._target.columns]
+
+    def spellings(self, column: str) -> Spellings:
+        """How runs have written this column's values. Their rows may be gone since."""
+        if column not in self._spellings:
+            texts = (record.partition.texts[column] for record in self._records if column in record.partition)
+            self._spellings[column] = Spellings(column, texts)
+        return self._spellings[column]
 
     def model_of(self, partition: Partition) -> ModelStamp | None:
         """The version that wrote this partition's rows."""

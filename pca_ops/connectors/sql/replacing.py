@@ -106,10 +106,13 @@ class TableReplacement:
 
     def _empty(self, partition: Partition) -> None:
         """Remove the rows of a further partition, before any are written."""
+        for column, held in self._other_spellings(partition).items():
+            partition.refuse_other_spellings(column, held, f"table {self._table}")
+        self._table.delete(PartitionRows(self._table, partition).where)
+
+    def _other_spellings(self, partition: Partition) -> dict[str, list[str]]:
         rows = PartitionRows(self._table, partition)
-        for column in partition:
-            partition.refuse_other_spellings(column, rows.other_spellings(column), f"table {self._table}")
-        self._table.delete(rows.where)
+        return {name: rows.other_spellings(name, self._records.spellings(name).alike(partition)) for name in partition}
 
     @cached_property
     def _side_rows(self) -> SideRows:
@@ -138,7 +141,7 @@ class TableReplacement:
         if not self._partition or not {VERSION_COLUMN, *self._partition} <= columns.keys():
             return state
         rows = PartitionRows(self._table, self._partition)
-        state = replace(state, spellings={name: rows.other_spellings(name) for name in self._partition})
+        state = replace(state, spellings=self._other_spellings(self._partition))
         if not self._table.has_rows(rows.elsewhere):
             return state
         state = replace(state, has_other_partitions=True, vector_width=self._vector_width(rows.elsewhere))
