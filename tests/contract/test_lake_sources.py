@@ -304,3 +304,29 @@ def test_a_missing_library_names_its_extra(lake, monkeypatch):
     monkeypatch.setattr(f"pca_ops.connectors.{kind}.connector.find_spec", lambda _: None)
     with pytest.raises(OptionError, match=f"needs the '{kind}' extra"):
         pca_ops.read(location)
+
+
+def test_a_catalog_from_the_environment_keeps_its_secrets_and_is_not_created(tmp_path, monkeypatch):
+    catalogs = {"prod": {"uri": "nosuchdatabase://me:s3cr3t@/lake"}, "typo": {"uri": f"sqlite:///{tmp_path}/typo.db"}}
+    monkeypatch.setattr("pyiceberg.catalog._ENV_CONFIG.config", {"catalog": catalogs})
+    with pytest.raises(OptionError, match=r"me:\*\*\*@"):
+        pca_ops.read({"catalog": "prod", "table": "a.b"})
+    with pytest.raises(DataError, match="does not exist"):
+        pca_ops.read({"catalog": "typo", "table": "a.b"})
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_iceberg_tag_of_digits(iceberg):
+    location = iceberg.write("rows", features(5))
+    iceberg.table("rows").manage_snapshots().create_tag(iceberg.version("rows"), "20260131").commit()
+    iceberg.append("rows", features(5))
+    assert pca_ops.read(location | {"version": "20260131"}).num_rows == 5
+
+
+def test_an_iceberg_file_that_is_listed_twice_is_refused(iceberg, tmp_path):
+    location = iceberg.write("rows", features(0))
+    features(5).to_parquet(plain := tmp_path / "plain.parquet", index=False)
+    for _ in range(2):
+        iceberg.table("rows").add_files([str(plain)], check_duplicate_files=False)
+    with pytest.raises(DataError, match="lists a file twice"):
+        pca_ops.read(location)

@@ -1,6 +1,7 @@
 """Delta and Iceberg as targets, read back by their own libraries, by Polars and by DuckDB."""
 
 import json
+import shutil
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -11,12 +12,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.transforms import BucketTransform
 
 import pca_ops
 from pca_ops import DataError, StorageError, TargetError
 from pca_ops.connectors.delta.table import DeltaTable
 from pca_ops.connectors.iceberg.table import IcebergTable
+from pca_ops.connectors.lake.target import Draft
 from tests.support import lakes
 from tests.support.lakes import Delta
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
@@ -300,3 +303,134 @@ def test_a_catalog_that_is_down_is_retried_and_its_secrets_are_kept_back(job):
     with pytest.raises(StorageError, match="Cannot open the catalog") as caught:
         pca_ops.run(**{**job, "target": {"catalog": {"uri": uri}, "table": "a.b"}})
     assert "s3cr3t" not in str(caught.value)
+
+
+def test_files_stay_where_a_commit_seemed_refused_and_the_table_cannot_be_asked(lake_job, lake, monkeypatch):
+    def unreachable(_):
+        raise StorageError("down")
+
+    def refused_on_its_second_try(commit):
+        commit()
+        monkeypatch.setattr(DeltaTable if isinstance(lake, Delta) else IcebergTable, "head", unreachable)
+
+    around_the_first_commit(monkeypatch, lake, refused_on_its_second_try)
+    with pytest.raises(StorageError, match="down"):
+        day(lake_job, "one")
+    assert counts(lake) == {"one": 200}
+
+
+def test_manifests_stay_where_a_catalogs_client_sent_the_commit_twice(job, iceberg, monkeypatch):
+    job["target"], commit = iceberg.location("scores"), SqlCatalog.commit_table
+    day(job, "one")
+    monkeypatch.setattr(SqlCatalog, "commit_table", lambda *arguments: commit(*arguments) and commit(*arguments))
+    result = day(job, "two")
+    assert (counts(iceberg), iceberg.commits("scores")) == ({"one": 200, "two": 200}, 2)
+    assert result.target_version == iceberg.version("scores")
+
+
+def before_the_publish(monkeypatch, step):
+    publish = Draft.publish
+
+    def late(*arguments):
+        step()
+        publish(*arguments)
+
+    monkeypatch.setattr(Draft, "publish", late)
+
+
+def test_files_that_a_vacuum_took_are_not_committed(lake_job, lake, monkeypatch):
+    day(lake_job, "one")
+    before_the_publish(monkeypatch, lake.vacuum)
+    with pytest.raises(StorageError, match="new files are gone"):
+        day(lake_job, "one")
+    assert (counts(lake), lake.commits("scores")) == ({"one": 200}, 1)
+
+
+def test_a_table_that_is_dropped_during_the_run(lake_job, lake, monkeypatch):
+    day(lake_job, "one")
+    if isinstance(lake, Delta):
+        before_the_publish(monkeypatch, lambda: shutil.rmtree(lake.uri("scores/_delta_log")))
+    else:
+        before_the_publish(monkeypatch, lambda: lake.catalog.drop_table("ml.scores"))
+    with pytest.raises(StorageError, match="has just dropped"):
+        day(lake_job, "two")
+    assert not lake.exists("scores")
+
+
+def test_a_uuid_and_dates_beyond_pythons(lake_job, lake):
+    keys = {
+        "uuid": pa.array([bytes(16), None, bytes(range(16))], pa.uuid()),
+        "until": pa.array([2**31 - 1, 0, None], pa.date32()),
+    }
+    pq.write_table(pa.table({**features(3).to_dict("list"), **keys}), lake_job["source"])
+    for _ in range(2):
+        pca_ops.run(**{**lake_job, "keys": list(keys)})
+    if isinstance(lake, Delta):
+        keys["uuid"] = keys["uuid"].storage.cast(pa.binary())
+    for rows in (lake.rows("scores"), pca_ops.read(lake_job["target"])):
+        assert rows.select(list(keys)).equals(pa.table(keys))
+
+
+@pytest.mark.parametrize("kind", ["pandas.period", "not.loaded"])
+def test_a_key_whose_numbers_mean_nothing_alone_is_refused(lake_job, lake, kind):
+    rows = lakes.as_arrow(features(3).assign(key=pd.period_range("2026-01", periods=3, freq="M")))
+    if kind == "not.loaded":
+        key = pa.field("key", pa.int64(), metadata={"ARROW:extension:name": kind})
+        rows = lakes.as_arrow(features(3)).append_column(key, [[1, 2, 3]])
+    pq.write_table(rows, lake_job["source"])
+    with pytest.raises(TargetError, match=f"'key' is a {kind}"):
+        pca_ops.run(**{**lake_job, "keys": ["key"]})
+    assert not lake.exists("scores")
+
+
+def test_the_width_of_vectors_is_found_behind_deleted_rows(lake_job, lake):
+    rows = pa.table({"id": [1, 2, 3], "ds": ["a", "b", "c"], "pc": [[0.5] * 3] * 3, "model_version": [1] * 3})
+    lake.write("scores", rows[:1], partition_by=["ds"])
+    for index in (1, 2):
+        lake.append("scores", rows[index : index + 1])
+    lake.delete("scores", [1, 3])
+    with pytest.raises(TargetError, match="have width 3, not 2"):
+        day(lake_job, "new", emit="vector")
+
+
+def test_a_second_spelling_among_many_partitions_is_refused(lake_job, lake):
+    day(lake_job, "2026-01-02T00:00:00")
+    features(4).assign(ds=["2026-01-01", "2026-01-02"] * 2).to_parquet(lake_job["source"])
+    with pytest.raises(TargetError, match="would be there twice"):
+        pca_ops.run(**lake_job, partition=["ds"])
+
+
+@pytest.mark.parametrize("mode", ["name", "id"])
+def test_files_of_a_delta_table_with_column_mapping_carry_its_ids(job, delta, mode):
+    job["target"] = delta.write("scores", SCORES, partition_by=["ds"], configuration={"delta.columnMapping.mode": mode})
+    day(job, "one")
+    columns = [field.metadata for field in delta.table("scores").schema().fields if field.name != "ds"]
+    stored = pq.read_schema(next(Path(delta.uri("scores")).rglob("*.v1_*")))
+    assert {field.name: int(field.metadata[b"PARQUET:field_id"]) for field in stored} == {
+        column["delta.columnMapping.physicalName"]: int(column["delta.columnMapping.id"]) for column in columns
+    }
+
+
+def test_a_rule_of_a_delta_column_is_told_from_a_comment(job, delta):
+    job["target"] = delta.write("scores", SCORES, partition_by=["ds"])
+
+    def annotate(entries):
+        lakes.change_delta_metadata(delta.uri("scores"), lambda table: table["fields"][0]["metadata"].update(entries))
+
+    annotate({"comment": "delta.invariants are to come"})
+    assert day(job, "one").rows_written == 200
+    annotate({"delta.invariants": json.dumps({"expression": {"expression": "id < 5"}})})
+    with pytest.raises(TargetError, match="uses 'invariants'"):
+        day(job, "one")
+
+
+@pytest.mark.parametrize("format_version", ["1", "2"])
+def test_an_iceberg_table_that_was_once_partitioned_by_more(job, iceberg, format_version):
+    rows = lakes.as_arrow(pd.concat([SCORES, SCORES.assign(ds="one")]))
+    table = iceberg.catalog.create_table("ml.scores", rows.schema, properties={"format-version": format_version})
+    table.update_spec().add_identity("id").add_identity("ds").commit()
+    table.append(rows)
+    table.update_spec().remove_field("id").commit()
+    for _ in range(2):
+        day(job, "one", target=iceberg.location("scores"))
+    assert counts(iceberg) == {"old": 1, "one": 200}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+
 from deltalake import DeltaTable
 
 from pca_ops.errors import DataError, TargetError, listed
@@ -40,9 +42,11 @@ def refuse_unread(table: DeltaTable, name: object) -> None:
 
 def refuse_unwritten(table: DeltaTable, name: object) -> None:
     """Raise if a commit that only adds and removes files would break a rule of the table's."""
-    protocol, properties, schema = table.protocol(), table.metadata().configuration, table.schema().to_json()
+    protocol, properties = table.protocol(), table.metadata().configuration
+    schema_keys: set[str] = set()
+    json.loads(table.schema().to_json(), object_hook=schema_keys.update)
     used = set(protocol.writer_features or []) - _WRITTEN
-    used |= {feature for feature, start in _BY_COLUMN.items() if f'"{start}' in schema}
+    used |= {feature for feature, start in _BY_COLUMN.items() if any(key.startswith(start) for key in schema_keys)}
     used |= {feature for feature, start in _BY_PROPERTY.items() if any(key.startswith(start) for key in properties)}
     if properties.get("delta.appendOnly", "").lower() == "true":
         used.add("appendOnly")

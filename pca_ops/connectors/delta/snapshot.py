@@ -14,7 +14,7 @@ from pydantic.alias_generators import to_camel
 
 from pca_ops.connectors.delta.paths import file_at
 from pca_ops.connectors.files.path import StoragePath
-from pca_ops.connectors.lake.snapshot import FIELD_ID, STORED_NAMES, DataFile, Shape, Snapshot
+from pca_ops.connectors.lake.snapshot import FIELD_ID, STORED_NAMES, WRITTEN_ID, DataFile, Shape, Snapshot
 from pca_ops.connectors.lake.types import with_fields
 from pca_ops.spec.filters import Filter
 
@@ -67,6 +67,6 @@ def stored_name(field: pa.Field) -> str:
 def _annotated(mode: str, field: pa.Field) -> pa.Field:
     given = (field.metadata or {}) if mode != "none" else {}
     metadata = {STORED_NAMES: json.dumps([given.get(_MAPPED_NAME, field.name.encode()).decode()]).encode()}
-    if mode == "id" and _MAPPED_ID in given:
-        metadata[FIELD_ID] = given[_MAPPED_ID]
+    if _MAPPED_ID in given:
+        metadata[FIELD_ID if mode == "id" else WRITTEN_ID] = given[_MAPPED_ID]
     return pa.field(field.name, with_fields(field.type, partial(_annotated, mode)), field.nullable, metadata)

@@ -25,7 +25,7 @@ from pca_ops.connectors.lake.deletes import DeletedRows
 from pca_ops.connectors.lake.files import model_of
 from pca_ops.connectors.lake.snapshot import DataFile, Shape, Snapshot
 from pca_ops.connectors.lake.table import Change
-from pca_ops.connectors.lake.types import holds_struct
+from pca_ops.connectors.lake.types import holds_struct, with_fields
 from pca_ops.connectors.parquet.listing import is_hidden
 from pca_ops.connectors.source import TableVersion
 from pca_ops.control import log
@@ -119,7 +119,7 @@ class DeltaTable:
 
     def _column(self, field: pa.Field) -> deltalake.Field:
         try:
-            return deltalake.Field.from_arrow(field)
+            return deltalake.Field.from_arrow(_without_uuids(field))
         except Exception:  # deltalake raises the base class.
             raise TargetError(f"Delta has no type for column {field.name!r}, which is {field.type}.") from None
 
@@ -143,6 +143,12 @@ class DeltaTable:
         except (deltalake.exceptions.DeltaError, pa.ArrowInvalid) as error:
             cause = " ".join(str(error).split()).replace(str(self._log.local_root), str(self._root))
             raise refusal(f"{problem}: {cause}") from None
+
+
+def _without_uuids(field: pa.Field) -> pa.Field:
+    if field.type == pa.uuid():
+        return field.with_type(pa.binary())
+    return field.with_type(with_fields(field.type, _without_uuids))
 
 
 def _is_due_for_checkpoint(table: deltalake.DeltaTable, version: int) -> bool:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 from pyiceberg import exceptions
-from pyiceberg.catalog import Catalog
+from pyiceberg.catalog import _ENV_CONFIG, Catalog
 from pyiceberg.io import FSSPEC_FILE_IO, PY_IO_IMPL
 from pyiceberg.io.fsspec import FsspecFileIO
 
@@ -43,8 +43,12 @@ _REFUSALS = (
 
 def open_catalog(location: IcebergLocation, connections: Connections, must_exist: bool) -> Catalog:
     """`must_exist` stops SQLite from creating an empty catalog at a mistyped path."""
-    uri = str((location.catalog or {}).get("uri", ""))
+    given = location.catalog or {}
     with translating(f"Cannot open the catalog of {location}", OptionError):
+        name = location.conn_id or given.get("name") or _ENV_CONFIG.get_default_catalog_name()
+        configured = _ENV_CONFIG.get_catalog_config(name) or {}  # in .pyiceberg.yaml or the environment
+        connections.control.hide(*catalog_secrets(configured))
+        uri = "" if location.conn_id else str(given.get("uri") or configured.get("uri", ""))
         if must_exist and uri.startswith("sqlite") and not os.path.exists(sa.make_url(uri).database or ""):
             raise DataError(f"The catalog of {location} does not exist. Check its 'uri'.")
         catalog = connections.catalog(location)

@@ -14,6 +14,7 @@ from pyiceberg.table import Table
 from pyiceberg.transforms import IdentityTransform
 from pyiceberg.typedef import Record
 
+from pca_ops.connectors.iceberg.snapshot import partition_fields
 from pca_ops.connectors.lake.files import Bounds, NewFile
 from pca_ops.errors import TargetError
 
@@ -42,17 +43,17 @@ def new_partitioning(schema: Schema, columns: list[str]) -> PartitionSpec:
 def data_file(file: NewFile, table: Table) -> DataFile:
     """A file's entry in a manifest."""
     schema, spec = table.schema(), table.spec()
-    partition = [
-        partition_record_value(part, file.partition[schema.find_field(part.source_id).name].as_py(), schema)
-        for part in spec.fields
-    ]
+    values = {
+        part: partition_record_value(part, file.partition[schema.find_field(part.source_id).name].as_py(), schema)
+        for part in partition_fields(table)
+    }
     bounds: list[tuple[Any, Bounds]] = [(schema.find_field(name), found) for name, found in file.bounds.items()]
     ranged = [(column, found) for column, found in bounds if found.lowest is not None]
     entry = DataFile.from_args(
         content=DataFileContent.DATA,
         file_path=f"{table.location_provider().data_path}/{file.name}",
         file_format=FileFormat.PARQUET,
-        partition=Record(*partition),
+        partition=Record(*map(values.get, spec.fields)),
         record_count=file.rows,
         file_size_in_bytes=file.size,
         value_counts={column.field_id: file.rows for column, _ in bounds},

@@ -9,10 +9,11 @@ from functools import partial
 import pyarrow as pa
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import FileFormat
+from pyiceberg.partitioning import PartitionField
 from pyiceberg.schema import Schema
 from pyiceberg.table import DataScan, FileScanTask, Table
 from pyiceberg.table.name_mapping import MappedField
-from pyiceberg.transforms import IdentityTransform
+from pyiceberg.transforms import IdentityTransform, VoidTransform
 
 from pca_ops.connectors.iceberg.catalog import Files
 from pca_ops.connectors.lake.snapshot import FIELD_ID, STORED_NAMES, DataFile, PartitionValues, Shape, Snapshot
@@ -40,9 +41,14 @@ def shape_of(table: Table, columns: Schema, files: Files) -> Shape:
     """Iceberg's files hold every column, and each with its id."""
     names = dict(_mapped_names(table.name_mapping() or []))
     schema = pa.schema(map(partial(_annotated, names), schema_to_pyarrow(columns)))
-    partition_by = [columns.find_column_name(field.source_id) or field.name for field in table.spec().fields]
+    partition_by = [columns.find_column_name(field.source_id) or field.name for field in partition_fields(table)]
     folder = files.path(table.location_provider().data_path)
     return Shape(schema, partition_by, folder, {name: name for name in schema.names})
+
+
+def partition_fields(table: Table) -> list[PartitionField]:
+    """Those that tell new files apart. Format version 1 keeps a dropped one, which is always NULL."""
+    return [field for field in table.spec().fields if not isinstance(field.transform, VoidTransform)]
 
 
 def _planned(scan: DataScan) -> list[FileScanTask]:
@@ -57,6 +63,8 @@ def _planned(scan: DataScan) -> list[FileScanTask]:
             raise NotImplementedError(f"it has {task.file.file_format.name} files, and only Parquet is read")
         if task.file.key_metadata:
             raise NotImplementedError("it has encrypted files, and this stage takes no decryption keys")
+    if len({task.file.file_path for task in tasks}) < len(tasks):
+        raise NotImplementedError("it lists a file twice, so that file's rows count twice. Remove one of the entries")
     return tasks
 
 

@@ -16,7 +16,7 @@ from pca_ops.connectors.files.path import StoragePath
 from pca_ops.connectors.iceberg.catalog import Files, translating
 from pca_ops.connectors.iceberg.entries import data_file, new_partitioning, new_schema
 from pca_ops.connectors.iceberg.expressions import row_filter
-from pca_ops.connectors.iceberg.snapshot import shape_of, snapshot_of
+from pca_ops.connectors.iceberg.snapshot import partition_fields, shape_of, snapshot_of
 from pca_ops.connectors.lake.deletes import DeletedRows
 from pca_ops.connectors.lake.snapshot import DataFile, Shape, Snapshot
 from pca_ops.connectors.lake.table import Change
@@ -28,8 +28,6 @@ from pca_ops.spec.locations import IcebergLocation
 from pca_ops.spec.secrets import catalog_secrets
 
 _NEWEST_WRITTEN_FORMAT = 2
-# PyIceberg would repeat a commit on top of another writer's, which no check of ours has seen.
-_NO_RETRIES = {"commit.retry.num-retries": "0"}
 
 
 class IcebergTable:
@@ -105,7 +103,6 @@ class IcebergTable:
 
     def commit(self, change: Change) -> TableVersion | None:
         if table := self._table:
-            table.metadata = table.metadata.model_copy(update={"properties": table.properties | _NO_RETRIES})
             transaction = table.transaction()
         else:
             assert self._creation, "a new table is planned first"
@@ -119,6 +116,9 @@ class IcebergTable:
                     overwrite.delete_data_file(old.entry.file)
                 for new in change.added:
                     overwrite.append_data_file(data_file(new, table))
+            # With these, PyIceberg repeats a refused commit on top of another writer's, which no check of ours has
+            # seen. Or it deletes the manifests, which the table needs if only the client's second try was refused.
+            transaction._snapshot_producers = []
             try:
                 transaction.commit_transaction()
             except (exceptions.CommitFailedException, exceptions.TableAlreadyExistsError):
@@ -141,7 +141,9 @@ class IcebergTable:
         wanted = self._location.version
         if wanted is None:
             return table.scan()
-        snapshot = table.snapshot_by_id(wanted) if isinstance(wanted, int) else table.snapshot_by_name(wanted)
+        snapshot = table.snapshot_by_name(str(wanted))
+        if isinstance(wanted, int):  # A tag's name, such as 2026, may look like an id.
+            snapshot = table.snapshot_by_id(wanted) or snapshot
         if not snapshot:
             raise DataError(f"The {self._location} has no snapshot, tag or branch {wanted!r}. It may have expired.")
         return table.scan(snapshot_id=snapshot.snapshot_id)
@@ -158,7 +160,7 @@ class IcebergTable:
         if "encryption.key-id" in table.properties:
             raise NotImplementedError("it is encrypted, and this stage takes no keys")
         columns = head.shape.partition_by
-        for column, part in zip(columns, table.spec().fields, strict=True):
+        for column, part in zip(columns, partition_fields(table), strict=True):
             if not isinstance(part.transform, IdentityTransform):
                 raise NotImplementedError(
                     f"it is partitioned by {part.transform}({column}), and a run replaces only the partitions of "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import IO, Any
@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from pca_ops.connectors.files.failures import writing
 from pca_ops.connectors.files.path import StoragePath
-from pca_ops.connectors.lake.snapshot import PartitionValues, Shape
+from pca_ops.connectors.lake.snapshot import FIELD_ID, WRITTEN_ID, PartitionValues, Shape
 from pca_ops.connectors.lake.types import unannotated
 from pca_ops.connectors.parquet.writer import RowWriter
 from pca_ops.data.arrays import element_type
@@ -81,6 +81,8 @@ class NewFiles:
         for name, stored_name in self.shape.stored_names.items():
             column, ours = self.shape.schema.field(name), self.output.field(name)
             is_score = pa.types.is_floating(element_type(ours.type)) and KEY not in (ours.metadata or {})
+            if WRITTEN_ID in column.metadata:
+                column = column.with_metadata({FIELD_ID: column.metadata[WRITTEN_ID]})
             # A score is never NULL, and a column that says so is twice as fast to write.
             fields.append(column.with_name(stored_name).with_nullable(column.nullable and not is_score))
         return pa.schema(fields)
@@ -97,7 +99,7 @@ class FileWriter:
     encoder: RowWriter
     rows: int = 0
     _nulls: dict[str, int] = field(default_factory=dict)
-    _extremes: dict[str, list[Any]] = field(default_factory=dict)
+    _extremes: dict[str, pa.Array] = field(default_factory=dict)
 
     def write(self, batch: pa.RecordBatch) -> None:
         """Take the run's rows, and store them under the table's names and types."""
@@ -133,14 +135,15 @@ class FileWriter:
 
         self._nulls[name] = self._nulls.get(name, 0) + values.null_count
         if values.null_count < len(values):
-            seen = [*self._extremes.get(name, []), *pc.min_max(values).as_py().values()]
-            self._extremes[name] = [min(seen), max(seen)]
+            seen = pa.chunked_array([self._extremes.get(name, values[:0]), values])
+            self._extremes[name] = pa.concat_arrays([pa.repeat(end, 1) for end in pc.min_max(seen).values()])
 
     def _bounds(self, name: str) -> Bounds:
-        extremes = self._extremes.get(name, [])
-        if any(len(str(value)) > _LONGEST_BOUND for value in extremes):
-            return Bounds(self._nulls[name])
-        return Bounds(self._nulls[name], *extremes)
+        with suppress(OverflowError):  # A date may lie beyond Python's, as those that stand for infinity do.
+            extremes = [value.as_py() for value in self._extremes.get(name, [])]
+            if all(len(str(value)) <= _LONGEST_BOUND for value in extremes):
+                return Bounds(self._nulls[name], *extremes)
+        return Bounds(self._nulls[name])
 
 
 def model_of(file: StoragePath) -> ModelStamp | None:

@@ -12,6 +12,7 @@ from pca_ops.connectors.files.path import StoragePath
 
 # In the metadata of a table's field, at any depth: its id, and the JSON list of its names in files without ids.
 FIELD_ID, STORED_NAMES = b"PARQUET:field_id", b"pca_ops.stored_names"
+WRITTEN_ID = b"pca_ops.written_id"  # an id that new files must carry, though readers go by the name
 
 PartitionValues = Mapping[str, pa.Scalar]
 

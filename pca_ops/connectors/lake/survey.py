@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -22,7 +22,7 @@ from pca_ops.data.keys import holds
 from pca_ops.errors import OptionError, TargetError
 from pca_ops.model.version import ModelStamp
 from pca_ops.spec.filters import Filter
-from pca_ops.spec.partition import Partition
+from pca_ops.spec.partition import Partition, check_spellings
 
 MODEL_PROPERTY = "pca_ops.model"  # It speaks for the files that have lost their names to a compaction.
 
@@ -35,9 +35,16 @@ class Survey:
     own: list[DataFile]  # the files that the run replaces
 
     @classmethod
-    def checked(cls, table: LakeTable, replacements: Sequence[Replacement], budget: Budget, control: Control) -> Survey:
+    def checked(
+        cls,
+        table: LakeTable,
+        head: Snapshot | None,
+        replacements: Sequence[Replacement],
+        budget: Budget,
+        control: Control,
+    ) -> Survey:
         """Raises TargetError unless the run may replace these partitions, which have one layout and one model."""
-        if not (head := table.head()):
+        if not head:
             return cls(None, [])
         first, shape = replacements[0], head.shape
         state = _empty_state(shape, first.partition, table)
@@ -58,12 +65,11 @@ class Survey:
             own_model=(model_of(own[0].path) or recorded) if own else None,
         )
         if others and first.layout and first.layout.values and pa.types.is_fixed_size_list(first.layout.values[0].type):
-            source = SnapshotSource(table, replace(head, files=others[:1]), budget, control)
-            state = replace(state, vector_width=_list_length(source, first.layout.values[0].name))
+            sources = (SnapshotSource(table, replace(head, files=[file]), budget, control) for file in others)
+            state = replace(state, vector_width=_list_length(sources, first.layout.values[0].name))
         check_replacement(state, first)
-        for each in replacements[1:]:
-            for column, held in spellings.items():
-                each.partition.refuse_other_spellings(column, held, table)
+        for column, held in spellings.items():
+            check_spellings([each.partition for each in replacements], column, held, table)
         return cls(head, own)
 
 
@@ -124,8 +130,11 @@ def _spellings(head: Snapshot) -> dict[str, set[str]]:
     return {column: {str(file.partition[column].as_py()) for file in head.files} for column in texts}
 
 
-def _list_length(source: SnapshotSource, column: str) -> int | None:
+def _list_length(sources: Iterable[SnapshotSource], column: str) -> int | None:
     """Neither format has lists of a fixed length, so only a row tells."""
-    with closing(source.peek(column)) as batches:
-        lists = (value for batch in batches for value in batch[column] if value.is_valid)
-        return next(map(len, lists), None)
+    for source in sources:
+        with closing(source.peek(column)) as batches:
+            lists = (value for batch in batches for value in batch[column] if value.is_valid)
+            if (length := next(map(len, lists), None)) is not None:
+                return length
+    return None

@@ -7,6 +7,7 @@ import random
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 
@@ -17,7 +18,7 @@ from pca_ops.connectors.lake.files import NewFile, NewFiles
 from pca_ops.connectors.lake.snapshot import PartitionValues, Shape, Snapshot
 from pca_ops.connectors.lake.survey import MODEL_PROPERTY, Survey, partition_values, recorded_model
 from pca_ops.connectors.lake.table import Change, LakeTable
-from pca_ops.connectors.lake.types import storable
+from pca_ops.connectors.lake.types import refuse_private_types, storable
 from pca_ops.connectors.source import Source, TableVersion
 from pca_ops.connectors.target import Part, Replacement, Writer
 from pca_ops.control import Control, log
@@ -27,6 +28,11 @@ from pca_ops.model.version import ModelStamp
 
 _ATTEMPTS = 60
 _LONGEST_PAUSE_SECONDS = 2.0
+_REQUESTS_AT_ONCE = 16
+
+
+class FilesGoneError(StorageError):
+    """Some of a run's files are not where it wrote them, so it committed none."""
 
 
 class LakeTarget:
@@ -40,6 +46,8 @@ class LakeTarget:
         return False
 
     def check(self, replacement: Replacement) -> None:
+        if replacement.layout:
+            refuse_private_types(replacement.layout.schema, self.table)
         head = self._survey([replacement]).head
         if not head and replacement.layout and replacement.layout.values:
             self._planned(replacement)
@@ -77,7 +85,7 @@ class LakeTarget:
         shape = head.shape if head else self._planned(first)
         files = NewFiles(shape, first.layout.schema, first.model, uuid.uuid4().hex)
         partitions = [partition_values(each.partition, shape, self.table) for each in replacements]
-        draft = Draft(self, replacements, files, partitions)
+        draft = Draft(self, replacements, files, partitions, creates_table=not head)
         try:
             yield draft
         finally:
@@ -89,19 +97,21 @@ class LakeTarget:
         shape = draft.files.shape
         ours = {(shape.data_folder / file.name).path for file in added}
         for _ in self._attempts():
-            survey = self._survey(draft.replacements)
-            head = survey.head
+            head = self.table.head()
             if head and any(file.path.path in ours for file in head.files):
                 # The answer to the commit was lost, and its client asked again.
-                draft.may_be_committed, self.table_version = True, _version_of(head)
+                self.table_version = _version_of(head)
                 return
+            draft.may_be_committed = False
+            if not head and not draft.creates_table:
+                raise StorageError(f"Another writer has just dropped {self.table}. Run this one again.")
+            survey = Survey.checked(self.table, head, draft.replacements, self._budget, self._control)
             if head and not _is_same(head.shape, shape):
                 raise StorageError(f"Another writer has just changed the columns of {self.table}. Run this one again.")
             self._control.check()
-            was_tried, draft.may_be_committed = draft.may_be_committed, True
+            draft.may_be_committed = True
             if self._committed(Change(shape, added, survey.own, _properties(head, draft.files.model))):
                 return
-            draft.may_be_committed = was_tried
 
     def _committed(self, change: Change) -> bool:
         self.table_version = self.table.commit(change)
@@ -116,7 +126,7 @@ class LakeTarget:
         raise StorageError(f"Other writers kept committing to {self.table}, so this run published nothing.")
 
     def _survey(self, replacements: Sequence[Replacement]) -> Survey:
-        return Survey.checked(self.table, replacements, self._budget, self._control)
+        return Survey.checked(self.table, self.table.head(), replacements, self._budget, self._control)
 
     def _planned(self, replacement: Replacement) -> Shape:
         assert replacement.layout
@@ -132,11 +142,19 @@ class Draft:
     replacements: Sequence[Replacement]
     files: NewFiles
     partitions: list[PartitionValues]  # those of the replacements, in the table's types
-    may_be_committed: bool = False  # After a commit that got no answer, its files must stay.
+    creates_table: bool
+    may_be_committed: bool = False  # Even after a refused commit, its files stay until the table shows it failed.
 
     def publish(self, written: list[NewFile]) -> None:
         """Replace the partitions with these files."""
-        self.target.publish(self, [file for file in written if file.rows])
+        added, root = [file for file in written if file.rows], self.files.shape.data_folder
+        with writing(root), ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+            if not all(pool.map(lambda file: (root / file.name).details(), added)):
+                raise FilesGoneError(
+                    f"This run's new files are gone from {root}, so it published nothing. Let the table's VACUUM, or "
+                    "its removal of orphan files, spare those that are younger than a run takes."
+                )
+        self.target.publish(self, added)
 
     def discard_all_but(self, kept: list[NewFile]) -> None:
         """Remove this run's other files, also those of tasks that never reported."""

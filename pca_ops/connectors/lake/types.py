@@ -7,6 +7,7 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from pca_ops.data.arrays import is_list, plain_type
+from pca_ops.errors import TargetError
 
 _SAME_VALUES = {
     pa.large_string(): pa.string(),
@@ -43,6 +44,8 @@ def unannotated(kind: pa.DataType) -> pa.DataType:
 
 def storable(kind: pa.DataType) -> pa.DataType:
     """The type of a new table's column for values of this type. Those that would change are refused as they arrive."""
+    if kind == pa.uuid():
+        return kind
     kind = plain_type(kind)
     if pa.types.is_timestamp(kind):
         return pa.timestamp("us", kind.tz and "UTC")
@@ -53,6 +56,22 @@ def storable(kind: pa.DataType) -> pa.DataType:
     if kind in _WIDER:
         return _WIDER[kind]
     return with_fields(kind, lambda field: pa.field(field.name, storable(field.type)))
+
+
+def refuse_private_types(schema: pa.Schema, table: object) -> None:
+    """Raise for a type such as a pandas period. A table would keep only its numbers, which mean nothing alone."""
+    for column in schema:
+        if name := _private_type(column):
+            raise TargetError(f"Column {column.name!r} is a {name}, for which {table} has no type. Convert it first.")
+
+
+def _private_type(field: pa.Field) -> str | None:
+    """An extension that this process has not loaded lives in the field's metadata."""
+    name = getattr(field.type, "extension_name", (field.metadata or {}).get(b"ARROW:extension:name", b"").decode())
+    if name and not name.startswith("arrow."):
+        return str(name)
+    inner = (_private_type(field.type.field(index)) for index in range(field.type.num_fields))
+    return next(filter(None, inner), None)
 
 
 def holds_struct(kind: pa.DataType) -> bool:

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
 from pyspark import TaskContext
 
-from pca_ops.connectors.files.failures import writing
 from pca_ops.connectors.lake.files import NewFile, NewFiles
 from pca_ops.connectors.lake.snapshot import PartitionValues
-from pca_ops.connectors.lake.target import Draft, LakeTarget
+from pca_ops.connectors.lake.target import Draft, FilesGoneError, LakeTarget
 from pca_ops.connectors.target import Replacement
 from pca_ops.data.output import Findings, Scorer
 from pca_ops.engines.base import Staged
@@ -21,8 +19,6 @@ from pca_ops.engines.passes import LocalRows
 from pca_ops.engines.spark.rows import SparkRows
 from pca_ops.errors import TargetError
 from pca_ops.linalg.rows import merge_optional
-
-_REQUESTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -57,9 +53,11 @@ def _write(scorer: Scorer, files: NewFiles, partition: PartitionValues, rows: Lo
 
 
 def _publish(draft: Draft, files: list[NewFile]) -> None:
-    folder = draft.files.shape.data_folder
-    with writing(folder), ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        if not all(pool.map(lambda file: (folder / file.name).details(), files)):
-            raise TargetError(f"Spark's executors do not see {folder}. Put the target on storage that they share.")
-    draft.publish(files)
+    try:
+        draft.publish(files)
+    except FilesGoneError:
+        raise TargetError(
+            f"Spark's executors do not see {draft.files.shape.data_folder}, or the table's upkeep has removed their "
+            "files. Put the target on storage that they share."
+        ) from None
     draft.discard_all_but([file for file in files if file.rows])
