@@ -264,8 +264,7 @@ def _iterate(rows: Rows, problem: Problem, scaling: Scaling, wanted: Wanted) -> 
         rows = Dense(rows)
     if spectrum := iteration.solve_iteratively(rows, moments, scale.mean, scale.scale, goal):
         found = Decomposition(moments, scale, spectrum)
-        if problem.is_sparse:
-            _refuse_if_drowned(found, problem)
+        _refuse_if_drowned(found, problem)
         return found
     raise DataError("The variances did not settle. Ask for fewer components, or solver='svd'.")
 

@@ -274,3 +274,17 @@ def test_a_column_of_gaps_alone_is_refused():
     values[:, 1] = np.nan
     with pytest.raises(pca_ops.DataError, match="No value to take a mean of in 'x1'"):
         pca_ops.fit(values, n_components=1, missing="mean")
+
+
+@pytest.mark.parametrize(("spread", "is_refused"), [(1e4, False), (1e8, True)])
+def test_wide_rows_beside_a_far_larger_column_are_right_or_refused(spread, is_refused):
+    random = np.random.default_rng(0)
+    values = random.standard_normal((1100, 10)) @ random.standard_normal((10, 4100))
+    values[:, 7] = 1.7e9 + spread * random.standard_normal(1100)
+    if is_refused:
+        with pytest.raises(pca_ops.DataError, match="'x7' is so much larger"):
+            pca_ops.fit(values, n_components=4)
+        return
+    found = pca_ops.fit(values, n_components=4).explained_variance
+    values -= values.mean(axis=0)
+    np.testing.assert_allclose(found, np.linalg.eigvalsh(values @ values.T)[::-1][:4] / 1099, rtol=1e-4)
