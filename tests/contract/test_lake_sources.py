@@ -160,7 +160,7 @@ def test_iceberg_columns_that_were_added_dropped_and_widened(iceberg):
 def test_iceberg_files_without_ids_go_by_the_name_mapping(iceberg, tmp_path):
     iceberg.write("rows", features(0))
     features(20).to_parquet(plain := tmp_path / "plain.parquet", index=False)
-    iceberg.table("rows").add_files([str(plain)])
+    iceberg.table("rows").add_files([str(plain)], check_duplicate_files=False)
     iceberg.rename("rows", {"f_0": "g"})
     assert_reads_as_its_library(iceberg, 20)
     iceberg.table("rows").transaction().remove_properties("schema.name-mapping.default").commit_transaction()
@@ -250,7 +250,7 @@ def test_a_table_with_hidden_partitions(iceberg, tmp_path):
     iceberg.table("rows").update_spec().add_field("at", DayTransform(), "day").commit()
     for index in range(2):
         pq.write_table(rows[index : index + 1], tmp_path / f"{index}.parquet")
-        iceberg.table("rows").add_files([f"{tmp_path}/{index}.parquet"])
+        iceberg.table("rows").add_files([f"{tmp_path}/{index}.parquet"], check_duplicate_files=False)
     (tmp_path / "0.parquet").unlink()
     assert pca_ops.read(location, filters=[("at", ">=", "2026-01-02")]) == rows[1:]
 

@@ -98,6 +98,16 @@ def test_from_table_to_table_on_s3(request, job, kind):
     assert not lake.leftovers()
 
 
+def test_an_iceberg_table_in_glue(job, iceberg_on_s3):
+    storage = {name: value for name, value in iceberg_on_s3.settings.items() if name != "uri"}
+    glue = {name.replace("s3.", "glue."): value for name, value in storage.items()}
+    job["target"] = {"catalog": storage | glue | {"type": "glue"}, "table": "in_glue.scores"}
+    for ds in ("one", "two", "one"):
+        result = day(job, ds)
+    assert pca_ops.read(job["target"]).num_rows == 400
+    assert "dummy-" not in json.dumps(result.to_dict())
+
+
 @pytest.mark.parametrize("store", ["azure", "gcs"])
 def test_delta_on_other_object_stores(request, job, store, tmp_path):
     bucket = request.getfixturevalue(store)
