@@ -22,8 +22,9 @@ from pca_ops.data.output import KEY
 from pca_ops.data.selection import Selection
 from pca_ops.errors import DataError, TargetError
 
-_COLUMN_BYTES = 800_000  # of DuckDB's memory, for one thread to scan or write one column
+_COLUMN_BYTES = 800_000  # of DuckDB's memory, for one thread to scan one column
 _LEAST_MEMORY = 128_000_000
+_WRITTEN_COLUMN_BYTES = 4_000_000
 _VECTOR_ROWS = 2048  # DuckDB makes so many at a time.
 _CHANGED = "pca_ops would change"
 
@@ -41,12 +42,14 @@ class DuckDb(WritableDialect):
         self.driver = driver
         self._declared: dict[str, str] = {}  # the columns' types in the query last described
         self._schema = pa.schema([])
+        self._is_scan = False  # whether that query reads one table, and not a view
 
     def describe(self, query: Query) -> pa.Schema:
         found = self.driver.fetch(Sql("DESCRIBE ", query.sql))
         types = self.driver.schema(query.sql).types
         self._declared = {name: declared for name, declared, *_ in found}
         self._schema = pa.schema(zip((name for name, *_ in found), types, strict=True))
+        self._is_scan = query.table is not None and self.address(query.table) is not None
         return self._schema
 
     def key_schema(self, selection: Selection) -> pa.Schema:
@@ -63,7 +66,7 @@ class DuckDb(WritableDialect):
         if not selection.list_columns and all(map(fixed_bytes, keys.values())):
             rows = max(rows, batch_bytes(budget) // (8 * len(selection.columns)) // rows * rows)
         with closing(self.driver):  # Until then, no run can write to the file.
-            self._limit_reading(query, len(selection.columns), budget)
+            self._limit_reading(len(selection.columns), budget)
             with closing(self.driver.batches(statement, rows)) as batches:
                 for batch in batches:
                     for name, kind in keys.items():
@@ -78,12 +81,15 @@ class DuckDb(WritableDialect):
         brackets = "[]" if is_list(self._schema.field(name).type) else ""
         return f"CAST({self.quote(name)} AS {number}{brackets})"
 
-    def _limit_reading(self, query: Query, columns: int, budget: Budget) -> None:
+    def _limit_reading(self, columns: int, budget: Budget) -> None:
         """Left alone, DuckDB keeps all that it has read, up to most of the machine's memory."""
-        is_scan = query.table is not None and self.address(query.table) is not None
-        memory = max(_LEAST_MEMORY, budget.memory // 2 if is_scan else budget.memory, columns * _COLUMN_BYTES)
-        threads = min(budget.threads, memory // max(columns * _COLUMN_BYTES, _LEAST_MEMORY // 2))
-        self.driver.limit(memory_limit=f"{memory}B", threads=threads)
+        needed = max(_LEAST_MEMORY, columns * _COLUMN_BYTES)
+        if self._is_scan:
+            # Further threads would only wait their turn, since the rows must come in order.
+            self.driver.limit(memory_limit=f"{needed}B", threads=1, read_ahead_depth=0)
+        else:
+            memory = max(needed, budget.memory)
+            self.driver.limit(memory_limit=f"{memory}B", threads=min(budget.threads, memory // needed))
 
     def tables_read(self, query: Query) -> list[Address]:
         # The plan before it is optimised names every table, behind views and macros too.
@@ -142,6 +148,7 @@ class DuckDb(WritableDialect):
         sent = pa.schema([(field.name, sent_type(field)) for field in schema])
         into = f"{self.quote_table(table)} ({', '.join(map(self.quote, schema.names))})"
         values = ", ".join(self._stored_as(field, columns[field.name], place) for place, field in enumerate(schema))
+        self._limit_writing(table, schema)
         try:
             with self.driver.as_table(sent, (as_sent(batch, sent) for batch in batches)) as rows:
                 self.driver.execute(f"INSERT INTO {into} SELECT {values} FROM {rows}")
@@ -153,6 +160,12 @@ class DuckDb(WritableDialect):
                 f"Column {field.name!r} of table {table} is {columns[field.name].type}, which would change the value "
                 f"{changed[2]!r}. Make it {declared_type(field)}."
             ) from None
+
+    def _limit_writing(self, table: TableName, schema: pa.Schema) -> None:
+        """DuckDB would keep every row that it writes in memory. An index cannot do with less than it needs."""
+        if not self.driver.fetch(Sql("SELECT 1 FROM duckdb_tables() WHERE index_count > 0 AND ", _named(table))):
+            width = sum(getattr(field.type, "list_size", 1) for field in schema)
+            self.driver.limit(memory_limit=f"{max(_LEAST_MEMORY, width * _WRITTEN_COLUMN_BYTES)}B")
 
     def _stored_as(self, field: pa.Field, column: Column, place: int) -> str:
         """A value as its column's type. For a key, the expression raises unless the cast can be undone."""
