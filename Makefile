@@ -21,10 +21,12 @@ demo: $(VENV)/.base ## Run an example DAG through Airflow
 test: $(VENV)/.dev ## Run the tests; those whose server is not installed skip, and say how to install it
 	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
-test-oldest: $(OLDEST)/.ready ## Run the unit, contract and operator tests on the oldest Airflow and its libraries
+# The older libraries' fakesnow is too old, so their connector talks to the newer one.
+test-oldest test-lowest: export PCA_OPS_FAKESNOW_PYTHON := $(abspath $(BIN)/python)
+test-oldest: $(OLDEST)/.ready $(VENV)/.dev ## Run the unit, contract and operator tests on the oldest Airflow and its libraries
 	$(OLDEST)/bin/pytest -n 2 --dist loadgroup tests/unit tests/contract $(OPERATOR_TESTS) $(ARGS)
 
-test-lowest: $(LOWEST)/.ready ## Run the unit and contract tests on the lowest versions that pyproject.toml allows
+test-lowest: $(LOWEST)/.ready $(VENV)/.dev ## Run the unit and contract tests on the lowest versions that pyproject.toml allows
 	$(LOWEST)/bin/pytest -n 2 --dist loadgroup tests/unit tests/contract $(ARGS)
 
 schema: $(VENV)/.dev ## Write the spec's options into the signatures and the JSON Schema of job files
@@ -53,7 +55,7 @@ spark-faults: install-all ## Kill an executor of a local Spark cluster during a 
 bench-spark: install-all ## Time the Spark engine beside Spark ML
 	$(BIN)/python -m benchmarks.spark $(ARGS)
 
-install-all: $(VENV)/.dev ## Add Spark and Airflow's MySQL provider, which need Java and a C compiler
+install-all: $(VENV)/.dev ## Add Spark and more of Airflow's providers, which need Java and a C compiler
 	$(INSTALL) --editable ".[spark]" --group system
 
 pins: $(BIN)/uv ## Pin the newest versions that pyproject.toml allows

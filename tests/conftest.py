@@ -8,6 +8,7 @@ import pytest
 from tests.support import servers, stores
 from tests.support.backends import Database, Files
 from tests.support.duck import DuckFile
+from tests.support.snowflake import FakeSnowflake, snowflake_server
 
 # Set before Airflow is imported, and inherited by every process that a test starts.
 _home = tempfile.TemporaryDirectory(prefix="pca-airflow-")
@@ -19,6 +20,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     ORT_DISABLE_TELEMETRY="1",
     MLFLOW_DISABLE_TELEMETRY="true",
+    SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
     AWS_DEFAULT_REGION="us-east-1",
     GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT="false",  # It asks for a bucket's layout by gRPC, which the emulator lacks.
 )
@@ -26,7 +28,7 @@ os.environ.update(
 pytest_plugins = ["tests.support.airflow", "tests.support.databases"]
 OBJECT_STORES = ["s3", "azure", "gcs"]
 LAKES = ["delta", "iceberg"]
-BACKENDS = ["local", *OBJECT_STORES, *LAKES, "sqlite", "postgres", "mariadb", "duckdb"]
+BACKENDS = ["local", *OBJECT_STORES, *LAKES, "sqlite", "postgres", "mariadb", "duckdb", "snowflake"]
 
 
 @pytest.fixture(scope="session")
@@ -141,6 +143,19 @@ def duckdb(tmp_path):
     database = DuckFile(tmp_path / "test.duckdb")
     database.sql("SELECT 1")
     return database
+
+
+@pytest.fixture(scope="session")
+def snowflake_port(tmp_path_factory):
+    with snowflake_server(tmp_path_factory.mktemp("snowflake")) as port:
+        yield port
+
+
+@pytest.fixture
+def snowflake(snowflake_port, tmp_path):
+    database = FakeSnowflake(snowflake_port, tmp_path)
+    yield database
+    database.drop()
 
 
 @pytest.fixture

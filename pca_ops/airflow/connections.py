@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseHook, Connection
@@ -12,7 +13,7 @@ from sqlalchemy import URL
 
 from pca_ops.airflow.filesystems import connected_filesystem
 from pca_ops.connectors.connections import Connections
-from pca_ops.connectors.sql.databases import OTHER, connect
+from pca_ops.connectors.sql.databases import connect
 from pca_ops.connectors.sql.dialect import Dialect
 from pca_ops.connectors.sql.driver import Login
 from pca_ops.control import Control, spellings
@@ -22,6 +23,9 @@ from pca_ops.spec.secrets import catalog_secrets
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
+
+# By the type of a connection whose URI names another database, or takes a request to build.
+_KINDS = {"redshift": "redshift", "snowflake": "snowflake", "databricks": "databricks", "gcpbigquery": "bigquery"}
 
 
 class AirflowConnections(Connections):
@@ -45,7 +49,7 @@ class AirflowConnections(Connections):
     def session(self, location: DatabaseLocation, must_exist: bool = False) -> Dialect:
         if not location.conn_id:
             return super().session(location, must_exist)
-        hook = self._hook(location.conn_id, "get_sqlalchemy_engine", "a database")
+        hook = self._hook(location.conn_id, "get_records", "a database")
         if getattr(hook, "conn_type", None) == "duckdb":
             return connect("duckdb", self._duckdb_login(hook, location, must_exist))
         kind, url = _dialect_of(hook, self._connections[location.conn_id])
@@ -91,7 +95,7 @@ class AirflowConnections(Connections):
     def _hook(self, conn_id: str, method: str, kind: str) -> Any:
         connection = self._connections[conn_id]
         try:
-            hook = connection.get_hook()
+            hook = _hook_of(connection)
         except Exception as error:
             raise OptionError(
                 f"Connection {conn_id!r} has no hook ({error}). Install Airflow's {connection.conn_type} provider."
@@ -106,16 +110,29 @@ class AirflowConnections(Connections):
             mask_secret(spelling)
 
 
+def _hook_of(connection: Connection) -> Any:
+    if connection.conn_type == "databricks":  # Its default hook runs jobs, not SQL.
+        hooks = import_module("airflow.providers.databricks.hooks.databricks_sql")
+        return hooks.DatabricksSqlHook(connection.conn_id)
+    return connection.get_hook()
+
+
 def _dialect_of(hook: Any, connection: Connection) -> tuple[str, URL]:
     """The kind of database that a hook reaches, and a URL that names it."""
+    conn_type = str(connection.conn_type)
     if getattr(hook, "conn_type", None) == "postgres":
         return "postgresql", URL.create("postgresql")
-    scheme, _, address = hook.get_uri().partition("://")
-    if scheme == "sqlite":
-        return scheme, URL.create(scheme, database=address.removeprefix("/"))
+    scheme = _KINDS.get(conn_type)
+    if not scheme:
+        try:
+            scheme, _, address = hook.get_uri().partition("://")
+        except Exception:  # It may need a SQLAlchemy dialect that is not installed, and a source does without.
+            scheme, address = conn_type, ""
+        if scheme == "sqlite":
+            return scheme, URL.create(scheme, database=address.removeprefix("/"))
     url = URL.create(scheme, host=connection.host, port=connection.port, database=connection.schema)
-    if url.get_backend_name() in ("postgresql", "postgres"):  # such as Redshift, which only speaks its protocol
-        return OTHER, url
+    if url.get_backend_name() in ("postgresql", "postgres"):  # It only speaks PostgreSQL's protocol.
+        return conn_type, url
     return url.get_backend_name(), url
 
 

@@ -209,3 +209,13 @@ def test_a_retry_completes_a_version_in_the_database_that_it_reads(job, database
     database.sql("DROP TABLE pca_model_variance")  # As a run leaves it that dies just after it stores its version.
     assert pca_ops.run(**job).rows_written == 50_000
     assert len(database.read("pca_model_variance")) == 2
+
+
+@pytest.mark.parametrize("database", ["warehouse"], indirect=True)
+def test_an_unknown_database_reads_a_name_of_three_parts(job, database):
+    database.write("features", features())
+    schema = f"{database.engine.url.database}.public"
+    source = database.location(f"{schema}.features") | {"filters": [["id", "<", 50]]}
+    assert pca_ops.run(**job | {"source": source}).rows_read == 50
+    with pytest.raises(pca_ops.OptionError, match="three parts"):
+        pca_ops.run(**job | {"target": database.location(f"{schema}.other")})

@@ -49,7 +49,7 @@ def assert_runs_as_on(frame, job, tmp_path, **options):
     np.testing.assert_allclose(scores_of(ours), scores_of(theirs), atol=1e-8)
 
 
-@pytest.mark.parametrize("place", ["local", "s3", "sqlite", "postgres", "mariadb"])
+@pytest.mark.parametrize("place", ["local", "s3", "sqlite", "postgres", "mariadb", "duckdb", "snowflake"])
 def test_a_run_sees_only_the_rows_that_are_kept(request, job, tmp_path, place):
     frame = history()
     filters = [["ds", ">=", "2026-01-04"], ["land", "not in", ["de"]], ["f_1", "<", frame["f_1"].median()]]

@@ -1,5 +1,7 @@
 """A query's text and parameters mean the same on every database."""
 
+from datetime import datetime
+
 import pandas as pd
 import pytest
 
@@ -78,3 +80,39 @@ def test_a_comment_that_mysql_runs_is_kept(selected):
 def test_a_value_that_the_driver_cannot_bind_is_not_a_bug(selected):
     with pytest.raises(DataError):
         selected("id = :v", v={"a": 1})
+
+
+@pytest.mark.parametrize("database", ["sqlite", "mariadb", "mysql"], indirect=True)
+def test_a_number_matches_only_its_own_text(database):
+    big = 2**53
+    database.write("t", pd.DataFrame({"id": range(6), "c": ["12", "012", "12x", "word", str(big), str(big + 1)]}))
+    database.sql("CREATE VIEW v AS SELECT id, c AS code FROM t")
+    cases = [
+        ("t where c in :v", [12, 0], [0]),
+        ("t where t.`c` not in (:v)", "[12, 0]", [1, 2, 3, 4, 5]),
+        ("t where C in :v", [big + 1, "word"], [3, 5]),
+        ("v where code = :v", 12, [0]),
+        ("t where length(c) in :v", [2, 4], [0, 3]),
+        ("t where c <> '' order by id limit :v", 2, [0, 1]),
+    ]
+    for rest, value, ids in cases:
+        assert sorted(pca_ops.read(database.query(f"select id from {rest}", v=value))["id"].to_pylist()) == ids, rest
+
+
+def test_sqlite_compares_a_datetime_with_any_spelling_of_a_time(sqlite):
+    five = ["2026-01-01 05:00:00", "2026-01-01 05:00:00.000000", "2026-01-01T05:00Z", "2026-01-01 06:00:00+01:00"]
+    texts = ["2026-01-01", *five, "2026-01-01 05:00:00.5", None]
+    sqlite.write("t", pd.DataFrame({"id": range(7), "ts": texts}))
+    cases = {
+        "ts = :t": [1, 2, 3, 4],
+        "ts in :t": [1, 2, 3, 4],
+        "ts not in :t": [0, 5],
+        "ts between :t and :t": [1, 2, 3, 4],
+        "ts < :t": [0],
+        ":t < ts": [5],
+        "date(ts) = date(:t)": [0, 1, 2, 3, 4, 5],
+    }
+    for moment in (datetime(2026, 1, 1, 5), datetime.fromisoformat("2026-01-01 14:00+09:00")):
+        for condition, ids in cases.items():
+            found = pca_ops.read(sqlite.query(f"select id from t where {condition}", t=moment))
+            assert found["id"].to_pylist() == ids, condition

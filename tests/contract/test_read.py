@@ -47,7 +47,9 @@ CONDITIONS = [
 ]
 
 
-@pytest.fixture(params=["local", "delta", "iceberg", "sqlite", "postgres", "mariadb", "mysql", "warehouse"])
+@pytest.fixture(
+    params=["local", "delta", "iceberg", "sqlite", "postgres", "mariadb", "mysql", "warehouse", "duckdb", "snowflake"]
+)
 def reader(request):
     """One back end for each way to read rows."""
     return request.getfixturevalue(request.param)

@@ -195,3 +195,27 @@ def test_mysql_features_keep_every_bit(database):
     with closing(Connections(Control()).session(location)) as dialect:
         (chunk,) = SqlSource(dialect, location).chunks(selection, Budget(10**8, 1), None)
     np.testing.assert_array_equal(chunk.load()[PACKED].to_pylist(), frame[["a", "b"]].astype(float))
+
+
+def test_a_key_with_no_type_at_first_does_not_turn_numbers_into_text(job, database):
+    job |= {"target": database.location("scores"), "keys": ["id", "k"]}
+
+    def run(day, key):
+        features().assign(k=key).to_parquet(job["source"])
+        pca_ops.run(**job, partition={"ds": day})
+        return database.sql(f"SELECT DISTINCT k FROM scores WHERE ds = '{day}'")
+
+    assert run("a", None) == [(None,)]
+    if database.engine.name == "sqlite":
+        assert run("b", 7) == [(7,)]
+    else:
+        with pytest.raises(TargetError, match="holds only NULL"):
+            run("b", 7)
+    assert run("c", "007") == [("007",)]
+
+
+def test_a_key_of_nulls_has_the_type_that_its_table_declares(job, sqlite):
+    source = sqlite.write("features", features())
+    sqlite.sql("ALTER TABLE features ADD k int")
+    pca_ops.run(**job | {"source": source, "keys": ["k"]})
+    assert pq.read_schema(job["target"]).field("k").type == pa.int64()

@@ -14,7 +14,7 @@ from tests.support import processes
 from tests.support.oracles import features
 
 
-@pytest.fixture(params=["local", "s3", "sqlite", "postgres", "mariadb"])
+@pytest.fixture(params=["local", "s3", "sqlite", "postgres", "mariadb", "duckdb", "snowflake"])
 def backend(request):
     return request.getfixturevalue(request.param)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from importlib import import_module
 
-from pca_ops.connectors.sql.dialect import Dialect, WritableDialect, unsafe_target
+from pca_ops.connectors.sql.dialect import Dialect, WritableDialect
 from pca_ops.connectors.sql.driver import Login
 
 # Each has `connect(login)`, and is imported only by the jobs that use it.
@@ -16,21 +16,20 @@ _MODULES = {
     "mariadb": "mysql",
     "sqlite": "sqlite",
     "duckdb": "duckdb",
+    "snowflake": "snowflake",
+    **dict.fromkeys(("bigquery", "cockroachdb", "databricks", "presto", "redshift", "trino"), "dbapi"),
 }
-OTHER = "other"
 
 Connect = Callable[[], Dialect]
 
 
 def connect(kind: str, login: Login) -> Dialect:
     """A new connection. `kind` is SQLAlchemy's name for the database."""
-    dialect: Dialect = import_module(f"pca_ops.connectors.sql.{_MODULES.get(kind, OTHER)}").connect(login)
+    module = _MODULES.get(kind, "dbapi" if login.connect else "other")
+    dialect: Dialect = import_module(f"pca_ops.connectors.sql.{module}").connect(login)
     return dialect
 
 
 def writable(dialect: Dialect) -> WritableDialect:
-    """The same connection, unless its database is only a source."""
-    if isinstance(dialect, WritableDialect):
-        return dialect
-    dialect.close()
-    raise unsafe_target("This database is not known to have a lock and a rollback")
+    """A connection that can write, in place of this one, unless its database is only a source."""
+    return dialect.for_writing()

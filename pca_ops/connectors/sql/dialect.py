@@ -74,6 +74,7 @@ class Dialect(ABC):
 
     driver: Driver
     syntax: str  # sqlglot's name for the dialect
+    in_byte_order: str | None = None  # turns the column {} into text that sorts as in Arrow, whatever its collation
 
     def close(self) -> None:
         """End the connection."""
@@ -86,6 +87,15 @@ class Dialect(ABC):
     def quote_table(self, table: TableName) -> str:
         """A table's name as SQL."""
         return ".".join(map(self.quote, table.parts))
+
+    def with_exact_parameters(self, query: Query) -> Query:
+        """A user's query, with its values bound so that they mean here what they mean in other databases."""
+        return query
+
+    def for_writing(self) -> WritableDialect:
+        """A connection that can write here, in place of this one. Refuses a database that is only a source."""
+        self.close()
+        raise unsafe_target("This database is not known to have a lock and a rollback")
 
     @abstractmethod
     def columns(self, table: TableName) -> dict[str, Column]:
@@ -114,6 +124,13 @@ class WritableDialect(Dialect):
     max_name_bytes: int
     max_columns = 1000
     reflects_indexes = True
+    has_decimals = True
+
+    def for_writing(self) -> WritableDialect:
+        return self
+
+    def expect_columns(self, names: Iterable[str]) -> None:
+        """Learn how a run spells the columns that it writes, for a database that changes their case."""
 
     @abstractmethod
     def transaction(self, table: TableName) -> AbstractContextManager[None]:
@@ -175,7 +192,7 @@ def unsafe_target(reason: str) -> TargetError:
     """The refusal of a write that could lose rows."""
     return TargetError(
         f"{reason}, so a run that fails or overlaps with another could lose rows. Nothing was written. Write to "
-        "Parquet, Delta or Iceberg, or to a plain table in PostgreSQL, DuckDB, SQLite, or MySQL or MariaDB with InnoDB."
+        "Parquet, Delta or Iceberg, or to PostgreSQL, DuckDB, Snowflake, SQLite, or MySQL or MariaDB with InnoDB."
     )
 
 

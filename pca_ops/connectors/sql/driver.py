@@ -15,6 +15,9 @@ from pca_ops.errors import DataError
 if TYPE_CHECKING:
     from sqlalchemy import URL
 
+# The SQLSTATEs that a retry may mend: connections, conflicts, resources, locks, timeouts, shutdowns, the system.
+OUTAGE_STATES = ("08", "40", "53", "55006", "55P03", "25P03", "25P04", "57", "58", "72", "XX")
+
 
 class PrivilegeError(DataError):
     """The database's role may not do this."""

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import UTC
+from decimal import Decimal
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -26,8 +30,9 @@ from pca_ops.connectors.sql.dialect import (
     unsafe_target,
 )
 from pca_ops.connectors.sql.driver import Login, PrivilegeError
-from pca_ops.connectors.sql.statement import Sql, Value
+from pca_ops.connectors.sql.statement import Among, Sql, Value
 from pca_ops.connectors.sql.text import TableName
+from pca_ops.connectors.sql.views import tables_behind
 from pca_ops.data.arrays import from_strings, plain_type
 from pca_ops.data.blocks import PACKED
 from pca_ops.data.budget import Budget
@@ -67,6 +72,9 @@ _TIME_TYPES: dict[str, TimeType] = {"date": "date", "datetime": "timestamp", "ti
 _TEXT_TYPES = {"char", "varchar", "tinytext", "text", "mediumtext", "longtext", "enum", "set"}
 _OTHER_NUMBER_TYPES = ("decimal", "double", "float", "year", "bit")
 _INDEXED_CHARACTERS = 255
+# The column with which a text ends, before IN or before a test for equality.
+_BEFORE_IN = re.compile(r"(?:`([^`]+)`|(?<![\w$])([\w$]+))\s*$")
+_BEFORE_EQUALS = re.compile(r"(?:`([^`]+)`|(?<![\w$])([\w$]+))\s*(?:=|<>|!=|<=>)[\s(]*$")
 _CONNECT_ARGS = {
     "mysqlconnector": {"buffered": False, "use_unicode": True},
     "mysqldb": {"use_unicode": True},
@@ -107,10 +115,28 @@ class MySql(AlchemyDialect):
     """CREATE commits, a table's engine decides whether it can roll back, and most collations ignore case."""
 
     syntax = "mysql"
+    in_byte_order = "CAST(CONVERT({} USING utf8mb4) AS BINARY)"
     max_name_bytes = 64
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
+
+    def with_exact_parameters(self, query: Query) -> Query:
+        """Beside a number, the server turns a text column into numbers, so that '012' is 12 and every word is 0."""
+        parts = list(query.sql.parts)
+        compared = [_beside_numbers(before, part) for before, part in pairwise(parts)]
+        texts = self._text_columns(query) if any(compared) else set()
+        for place, name in enumerate(compared, start=1):
+            part = parts[place]
+            if name in texts and isinstance(part, Among):
+                parts[place] = replace(part, values=list(map(_number_as_text, part.values)))
+            elif name in texts and isinstance(part, Value):
+                parts[place] = Value(_number_as_text(part.value))
+        return replace(query, sql=Sql(*parts))
+
+    def _text_columns(self, query: Query) -> set[str]:
+        tables = tables_behind(query, self.syntax, definition_of=lambda _: None)  # A view has columns of its own.
+        return {name.lower() for table in tables for name, column in self.columns(table).items() if column.is_text}
 
     def database_identity(self) -> object:
         return self.driver.fetch("SELECT @@hostname, @@port")[0]
@@ -256,6 +282,26 @@ def _named(table: TableName) -> Sql:
     """The condition for a table's rows in information_schema."""
     schema = Value(table.schema) if table.schema else "DATABASE()"
     return Sql("table_schema = ", schema, " AND table_name = ", Value(table.name))
+
+
+def _beside_numbers(before: object, part: object) -> str | None:
+    """The column that a bound number, or a list with numbers, is tested against."""
+    if isinstance(part, Among):
+        pattern, values = _BEFORE_IN, part.values
+    elif isinstance(part, Value):
+        pattern, values = _BEFORE_EQUALS, [part.value]
+    else:
+        return None
+    if not isinstance(before, str) or not any(isinstance(value, int | float | Decimal) for value in values):
+        return None
+    found = pattern.search(before)
+    return (found[1] or found[2]).lower() if found else None
+
+
+def _number_as_text(value: object) -> object:
+    if isinstance(value, bool):
+        value = int(value)
+    return str(value) if isinstance(value, int | float | Decimal) else value
 
 
 def _split_numbers(texts: Sequence[str]) -> pa.Array:

@@ -9,7 +9,7 @@ from datetime import date
 
 import pyarrow as pa
 
-from pca_ops.connectors.sql.dialect import Column, Query, WritableDialect
+from pca_ops.connectors.sql.dialect import Column, Dialect, Query
 from pca_ops.connectors.sql.statement import Among, Sql, Value, all_of
 from pca_ops.connectors.sql.text import TableName
 from pca_ops.data.filtering import Range, ranges_of, typed_values
@@ -18,13 +18,6 @@ from pca_ops.errors import OptionError
 from pca_ops.spec.filters import Filter
 from pca_ops.spec.values import moment
 
-# A column's text in the order of its bytes, as Arrow has it, whatever the column's collation.
-_BY_BYTES = {
-    "postgres": 'CAST({} AS text) COLLATE "C"',
-    "duckdb": 'CAST({} AS text) COLLATE "C"',
-    "mysql": "CAST(CONVERT({} USING utf8mb4) AS BINARY)",
-    "sqlite": "{} COLLATE BINARY",
-}
 _TIMES = re.compile(r"(date|datetime|timestamp|timestamptz)\b", re.IGNORECASE)
 _NUMBERS = re.compile(r"(numeric|decimal|uhugeint|varint|bignum)\b", re.IGNORECASE)
 _STARTS_WITH_A_DATE = "GLOB '[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]*'"
@@ -47,10 +40,10 @@ def as_declared(condition: Filter, column: Column, as_feature: pa.DataType) -> F
     return condition
 
 
-def narrowed_table(dialect: WritableDialect, table: TableName, filters: Sequence[Filter]) -> Query | None:
+def narrowed_table(dialect: Dialect, table: TableName, filters: Sequence[Filter]) -> Query | None:
     """A query for the table's rows that the filters may keep, or None where the database can test none of them."""
     schema = pa.schema({name: _tested_as(column, dialect.syntax) for name, column in dialect.columns(table).items()})
-    ordered = schema.names if dialect.syntax in _BY_BYTES else []
+    ordered = schema.names if dialect.in_byte_order else []
     declared = [condition for condition in filters if condition.column in schema.names]
     ranges = ranges_of(declared, schema, ordered)
     conditions = [condition for bounds in ranges for condition in _conditions(dialect, bounds)]
@@ -71,15 +64,15 @@ def _tested_as(column: Column, syntax: str) -> pa.DataType:
     return pa.null()
 
 
-def _conditions(dialect: WritableDialect, bounds: Range) -> Iterator[Sql]:
-    column = dialect.quote(bounds.column)
+def _conditions(dialect: Dialect, bounds: Range) -> Iterator[Sql]:
+    column, by_bytes = dialect.quote(bounds.column), dialect.in_byte_order or "{}"
     if bounds.among is not None:
         # MySQL refuses to compare a column with a letter that its character set lacks.
         if dialect.syntax == "mysql" and not all(str(value).isascii() for value in bounds.among):
-            column = _BY_BYTES[dialect.syntax].format(column)
+            column = by_bytes.format(column)
         yield Sql(column, Among(bounds.among))
     if isinstance(bounds.lowest, str) or isinstance(bounds.highest, str):
-        column = _BY_BYTES[dialect.syntax].format(column)
+        column = by_bytes.format(column)
     for sign, bound in ((">=", bounds.lowest), ("<=", bounds.highest)):
         if isinstance(bound, date) and dialect.syntax == "sqlite":  # Times are text, and only most sort by their date.
             yield Sql(f"{column} {sign} ", Value(str(bound)), f" OR {column} NOT {_STARTS_WITH_A_DATE}")

@@ -53,6 +53,9 @@ class OtherDatabase(AlchemyDialect):
         # The preparer doubles % for some drivers, and so does the statement that this name goes into.
         return quoted.replace("%%", "%") if dialect.paramstyle in ("format", "pyformat") else quoted
 
+    def quote_table(self, table: TableName) -> str:
+        return ".".join(map(self.quote, table.parts))
+
     def database_identity(self) -> object:
         url = self.driver.engine.url
         return url.host, url.port, url.database
@@ -66,7 +69,8 @@ class OtherDatabase(AlchemyDialect):
 
     def tables_to_sample(self, query: Query) -> list[TableName]:
         """A warehouse may bill for each table that is touched, or end the transaction where one is denied."""
-        return [query.table] if query.table and self.view_definition(query.table) is None else []
+        table = query.table
+        return [table] if table and not table.catalog and self.view_definition(table) is None else []
 
     @contextmanager
     def transaction(self, table: TableName) -> Iterator[None]:
@@ -77,6 +81,7 @@ class OtherDatabase(AlchemyDialect):
         self._commit()
 
     def check_rollback(self, table: TableName) -> None:
+        super().quote_table(table)  # This refuses a target of three parts, whose columns SQLAlchemy cannot reflect.
         if self._has_proved_rollback:
             return
         self._turn_autocommit_off()

@@ -50,7 +50,7 @@ def tables_named(text: str, syntax: str) -> set[TableName]:
     with suppress(SqlglotError, RecursionError):
         tree = sqlglot.parse_one(text, read=syntax)
         if not isinstance(tree, exp.Command):
-            tables = {TableName(table.db or None, table.name) for table in tree.find_all(exp.Table) if table.name}
+            tables = {TableName(t.db or None, t.name, t.catalog or None) for t in tree.find_all(exp.Table) if t.name}
             # In SQLite, `id IN scores` reads a table.
             fields = (test.args.get("field") for test in tree.find_all(exp.In))
             return tables | {TableName(f.table or None, f.name) for f in fields if isinstance(f, exp.Column)}

@@ -18,7 +18,7 @@ from pca_ops.connectors.sql.table import Table
 from pca_ops.connectors.sql.text import TableName
 from pca_ops.connectors.target import HeldColumn, Part, Replacement, TargetState, check_replacement, wrong_shape
 from pca_ops.control import log
-from pca_ops.data.arrays import is_list
+from pca_ops.data.arrays import is_list, plain_type
 from pca_ops.data.groups import SCOPE_COLUMN
 from pca_ops.data.output import VERSION_COLUMN, differences
 from pca_ops.errors import DataError, OptionError, StorageError, TargetError, listed
@@ -27,6 +27,7 @@ from pca_ops.spec.partition import Partition
 
 # Another run's output, even where such a column has a default.
 _OUTPUT_COLUMN = re.compile(r"pc(_\d+)?|t2|spe|is_outlier|top_feature|model_scope")
+_NEVER_TEXT = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_temporal)
 
 
 class TableReplacement:
@@ -38,6 +39,7 @@ class TableReplacement:
     def __init__(self, dialect: WritableDialect, name: TableName, replacement: Replacement) -> None:
         self._dialect, self._replacement, self._partition = dialect, replacement, replacement.partition
         self._check_limits(name)
+        dialect.expect_columns(replacement.layout.schema.names if replacement.layout else self._partition)
         self._table = Table(dialect, name)
         self._sides = SideTables({kind: self._side_table(kind) for kind in SIDE_COLUMNS})
         self._records = Records(_with_columns(self._beside(RECORDS_SUFFIX), RECORDS_SCHEMA.names), self._table)
@@ -52,6 +54,7 @@ class TableReplacement:
             return
         state = self._state()
         check_replacement(state, self._replacement)
+        self._check_untyped_keys()
         if state.has_other_partitions:
             self._check_side_tables(state)
 
@@ -188,6 +191,20 @@ class TableReplacement:
                 "another model, so their scores would not mean the same as this run's. Restore the model's store, or "
                 "give each model its own table."
             )
+
+    def _check_untyped_keys(self) -> None:
+        """A key with no type and no value became a text column, which must not turn later numbers into text."""
+        for key in self._replacement.layout.keys if self._replacement.layout else []:
+            kind, column = plain_type(key.type), self._table.columns.get(key.name)
+            is_decimal = pa.types.is_decimal(kind) and self._dialect.has_decimals
+            if not (column and column.is_text and (is_decimal or any(test(kind) for test in _NEVER_TEXT))):
+                continue
+            if self._table.has_rows() and not self._table.has_rows(Sql(f"{self._dialect.quote(key.name)} IS NOT NULL")):
+                raise TargetError(
+                    f"Column {key.name!r} of table {self._table} is {column.type} and holds only NULL, as when the "
+                    f"first run could not tell its type. This run's values are {kind}, and would become text. Change "
+                    "the column's type, or make the key text in the source."
+                )
 
     def _add_index(self) -> None:
         """For a table that was made beforehand. Only its owner may be able to."""

@@ -10,7 +10,7 @@ from typing import Self
 import pyarrow as pa
 
 from pca_ops.connectors.source import Chunk
-from pca_ops.connectors.sql.dialect import Address, Dialect, Query, WritableDialect
+from pca_ops.connectors.sql.dialect import Address, Dialect, Query
 from pca_ops.connectors.sql.statement import Sql
 from pca_ops.connectors.sql.text import TableName
 from pca_ops.data.budget import Budget
@@ -51,7 +51,7 @@ class SqlSource:
         from pca_ops.connectors.sql.narrowing import narrowed_table
 
         narrow = copy.copy(self)
-        if self._query.table and isinstance(self._dialect, WritableDialect):
+        if self._query.table:
             narrow._query = narrowed_table(self._dialect, self._query.table, filters) or self._query
         return narrow
 
@@ -77,4 +77,4 @@ def _query(dialect: Dialect, location: TableLocation | QueryLocation) -> Query:
         raise OptionError(f"Only the Airflow operator loads a file such as {location.sql}. Give the query's text.")
     from pca_ops.connectors.sql.parsing import parse_query  # A job on tables has no need of sqlglot.
 
-    return parse_query(location.sql, location.parameters, dialect.syntax)
+    return dialect.with_exact_parameters(parse_query(location.sql, location.parameters, dialect.syntax))

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +19,7 @@ from pca_ops.connectors.sql.alchemy.dialect import AlchemyDialect
 from pca_ops.connectors.sql.alchemy.driver import AlchemyDriver
 from pca_ops.connectors.sql.dialect import LOCK_SECONDS, Column, Query, as_texts, index_name, is_binary, unsafe_target
 from pca_ops.connectors.sql.driver import Login
-from pca_ops.connectors.sql.statement import Sql, Value
+from pca_ops.connectors.sql.statement import Among, Sql, Value
 from pca_ops.connectors.sql.text import TableName
 from pca_ops.data.arrays import plain_type
 from pca_ops.data.keys import cast_exactly
@@ -31,7 +35,9 @@ _OUTAGES = {
     sqlite3.SQLITE_PROTOCOL,
     sqlite3.SQLITE_SCHEMA,
 }
+_AS_TIMES = "pca_ops_times"  # a collation
 _COLUMN_TYPES = (
+    (pa.types.is_null, ""),  # With no type, a column keeps whatever later runs bring.
     (pa.types.is_integer, "BIGINT"),
     (pa.types.is_floating, "DOUBLE"),
     (pa.types.is_boolean, "BOOLEAN"),
@@ -53,6 +59,7 @@ def connect(login: Login) -> Sqlite:
         raise DataError(f"{what} {path} does not exist. An absolute path is sqlite:////path.")
     driver = _Driver(login)
     driver.native.isolation_level = None  # The driver's own BEGIN comes too late to cover a CREATE.
+    driver.native.create_collation(_AS_TIMES, _compare_times)
     driver.execute(f"PRAGMA busy_timeout = {LOCK_SECONDS * 1000}")
     return Sqlite(driver)
 
@@ -70,9 +77,14 @@ class Sqlite(AlchemyDialect):
     """Any column takes any value, and dates and decimals are text."""
 
     syntax = "sqlite"
+    in_byte_order = "{} COLLATE BINARY"
     max_name_bytes = 9999
     max_columns = 2000
     may_be_replica = False
+    has_decimals = False
+
+    def with_exact_parameters(self, query: Query) -> Query:
+        return replace(query, sql=Sql(*map(_compared_as_time, query.sql.parts)))
 
     def database_identity(self) -> object:
         file = os.stat(self.driver.fetch("PRAGMA database_list")[0][2])
@@ -148,3 +160,34 @@ class Sqlite(AlchemyDialect):
 
     def _is_attached(self, schema: str | None) -> bool:
         return schema in (name for _, name, _ in self.driver.fetch("PRAGMA database_list"))
+
+
+def _compared_as_time(part: str | Value | Among) -> str | Value | Among | Sql:
+    """Times are text here, in many spellings. A datetime brings a collation under which they are all alike."""
+    if isinstance(part, Value) and isinstance(part.value, datetime):
+        return Sql("(", Value(_in_utc(part.value)), f" COLLATE {_AS_TIMES})")
+    if isinstance(part, Among) and part.values:
+        times = [_in_utc(value) for value in part.values if isinstance(value, datetime)]
+        if len(times) == len(part.values):  # IN takes a collation from a subquery, but not from a list.
+            operator = " NOT IN " if part.negated else " IN "
+            return Sql(operator, f"(SELECT value COLLATE {_AS_TIMES} FROM json_each(", Value(json.dumps(times)), ")) ")
+    return part
+
+
+def _compare_times(first: str, second: str) -> int:
+    first, second = _respelled(first), _respelled(second)
+    return (first > second) - (first < second)
+
+
+@lru_cache(maxsize=1024)
+def _respelled(text: str) -> str:
+    with suppress(ValueError, OverflowError):
+        return _in_utc(datetime.fromisoformat(text))
+    return text
+
+
+def _in_utc(time: datetime) -> str:
+    """SQLite's own functions also take a time with no zone to be in UTC."""
+    if time.tzinfo:
+        time = time.astimezone(UTC).replace(tzinfo=None)
+    return time.isoformat(" ", "microseconds")

@@ -5,21 +5,19 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Generator, Iterable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
-from pca_ops.connectors.sql.alchemy.driver import AlchemyDriver, ToArrow
+from pca_ops.connectors.sql.alchemy.driver import AlchemyDriver
 from pca_ops.connectors.sql.alchemy.values import (
     LISTS,
     Checksum,
-    as_dates,
-    key_column,
-    list_column,
-    number_column,
+    ToArrow,
+    changed_key,
     python_values,
     type_in_text,
+    value_reader,
 )
 from pca_ops.connectors.sql.dialect import (
     PARTITION_INDEX,
@@ -32,11 +30,12 @@ from pca_ops.connectors.sql.dialect import (
 )
 from pca_ops.connectors.sql.statement import Sql
 from pca_ops.connectors.sql.text import TableName
+from pca_ops.connectors.sql.views import tables_behind
 from pca_ops.data.arrays import is_list, plain_type, sliced
 from pca_ops.data.budget import Budget
 from pca_ops.data.output import KEY
 from pca_ops.data.selection import Selection
-from pca_ops.errors import DataError, OptionError, TargetError, suggestion
+from pca_ops.errors import DataError, OptionError, suggestion
 
 _WRITE_BYTES = 2_000_000  # of Arrow at a time; as Python objects, numbers take five times as much
 _SAMPLED_ROWS = 10
@@ -52,6 +51,7 @@ class AlchemyDialect(WritableDialect):
         self.driver = driver
         self._types: dict[str, pa.DataType] = {}  # of the query last described; null where unknown
         self._features = pa.schema([])
+        self._integers: set[str] = set()  # as its table declares them
 
     @abstractmethod
     def database_identity(self) -> object:
@@ -75,12 +75,15 @@ class AlchemyDialect(WritableDialect):
         return super().quote_table(table)
 
     def describe(self, query: Query) -> pa.Schema:
-        if query.table and not self._exists(query.table):
+        table = query.table if query.table and not query.table.catalog else None  # SQLAlchemy reflects no other.
+        if table and not self._exists(table):
             with self.driver.inspector() as inspector:
-                known = inspector.get_table_names(query.table.schema)
-            raise DataError(f"There is no {self.driver.where}.{suggestion(query.table.name, known)}")
+                known = inspector.get_table_names(table.schema)
+            raise DataError(f"There is no {self.driver.where}.{suggestion(table.name, known)}")
         columns = self.result_columns(query)
         self._types = dict(columns)
+        declared = self.columns(table) if table else {}
+        self._integers = {name for name, column in declared.items() if column.is_integer}
         in_text = self._types_in_text(query)
         # An unknown type must not pass for float32 among columns that are.
         features = [(name, pa.float64() if kind == pa.null() else kind) for name, kind in columns]
@@ -102,15 +105,8 @@ class AlchemyDialect(WritableDialect):
         return self.driver.batches(narrowed or query.sql, names, readers, sized, batch_bytes(budget))
 
     def _reader(self, name: str, selection: Selection) -> ToArrow:
-        kind, where = self._features.field(name).type, self.driver.where
-        if kind == LISTS and (name not in selection.carried or not selection.feature_columns):
-            return partial(list_column, name=name, where=where)
-        if name not in selection.carried:
-            return partial(number_column, name=name, where=where)
-        read_key = partial(key_column, name=name, where=where, if_all_null=self._types[name])
-        if kind == pa.date32() and name in selection.partition:
-            return lambda values: as_dates(read_key(values))
-        return read_key
+        declared = pa.int64() if name in self._integers else self._types[name]
+        return value_reader(self._features.field(name), declared, selection, self.driver.where)
 
     def tables_read(self, query: Query) -> list[Address]:
         return [address for table in self._tables_behind(query) if (address := self.address(table))]
@@ -165,10 +161,7 @@ class AlchemyDialect(WritableDialect):
             for rows in self.driver.rows(query, [0], _WRITE_BYTES):
                 stored.add(value for (value,) in rows)
             if not stored.matches(written):
-                raise TargetError(
-                    f"Column {name!r} of table {table} is {columns[name].type}, and does not keep the values written "
-                    f"to it ({schema.field(name).type}). Check its type and the table's triggers, or write to Parquet."
-                )
+                raise changed_key(schema.field(name), columns[name], table)
 
     def _exists(self, table: TableName) -> bool:
         with self.driver.inspector() as inspector:
@@ -176,20 +169,8 @@ class AlchemyDialect(WritableDialect):
 
     def _tables_behind(self, query: Query) -> dict[TableName, bool]:
         """The names that the query reads, through views too, and for each whether it is a view."""
-        found: dict[TableName, bool] = {}
-        pending = {query.table} if query.table else self._named(query.sql.without_values(), None)
-        while pending:
-            table = pending.pop()
-            definition = self.view_definition(table)
-            found[table] = definition is not None
-            if definition:
-                pending |= self._named(definition, table.schema) - set(found)
-        return found
-
-    def _named(self, text: str, schema: str | None) -> set[TableName]:
-        from pca_ops.connectors.sql.parsing import tables_named
-
-        return {TableName(table.schema or schema, table.name) for table in tables_named(text, self.syntax)}
+        found = tables_behind(query, self.syntax, self.view_definition)
+        return {TableName(table.schema, table.name): is_view for table, is_view in found.items()}
 
     def tables_to_sample(self, query: Query) -> list[TableName]:
         """The tables whose first rows may be read to learn what the query's text columns hold."""

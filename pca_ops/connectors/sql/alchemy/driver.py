@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from operator import itemgetter, length_hint
 from typing import Any
@@ -10,14 +10,13 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
+from pca_ops.connectors.sql.alchemy.values import ToArrow
 from pca_ops.connectors.sql.driver import Login
 from pca_ops.connectors.sql.statement import Among, Sql, Value
 from pca_ops.errors import DataError, OptionError, PCAError, StorageError
 
 _OBJECT_BYTES = 40  # what a number takes as a Python object in a row
 _ROWS_AT_ONCE = 32  # So few that a batch still ends near its size where rows suddenly grow long.
-
-ToArrow = Callable[[Sequence[Any]], pa.Array]
 
 
 class AlchemyDriver:

@@ -4,21 +4,39 @@ from __future__ import annotations
 
 import json
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timedelta
+from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from pca_ops.connectors.sql.dialect import as_texts
+from pca_ops.connectors.sql.dialect import Column, as_texts
+from pca_ops.connectors.sql.text import TableName
 from pca_ops.data.arrays import from_strings, from_vector, is_list, plain_type
 from pca_ops.data.keys import cast_exactly
-from pca_ops.data.selection import not_numeric
-from pca_ops.errors import DataError
+from pca_ops.data.selection import Selection, not_numeric
+from pca_ops.errors import DataError, TargetError
 
 LISTS = pa.list_(pa.float64())
+
+ToArrow = Callable[[Sequence[Any]], pa.Array]
+
+
+def value_reader(feature: pa.Field, declared: pa.DataType, selection: Selection, where: str) -> ToArrow:
+    """How a column's values become Arrow, given its type as a feature and the type that its database declares."""
+    name = feature.name
+    if feature.type == LISTS and (name not in selection.carried or not selection.feature_columns):
+        return partial(list_column, name=name, where=where)
+    if name not in selection.carried:
+        return partial(number_column, name=name, where=where)
+    read_key = partial(key_column, name=name, where=where, if_all_null=declared)
+    if feature.type == pa.date32() and name in selection.partition:
+        return lambda values: as_dates(read_key(values))
+    return read_key
 
 
 def number_column(values: Sequence[Any], name: str, where: str) -> pa.Array:
@@ -35,11 +53,17 @@ def number_column(values: Sequence[Any], name: str, where: str) -> pa.Array:
 
 
 def list_column(values: Sequence[Any], name: str, where: str) -> pa.Array:
-    """A feature whose values are lists of numbers in JSON."""
+    """A feature whose values are lists of numbers, or those in JSON."""
     try:
-        return pa.array([None if value is None else json.loads(value, parse_int=float) for value in values], LISTS)
+        return pa.array(list(map(_floats, values)), LISTS)
     except (TypeError, ValueError, RecursionError):
         raise not_numeric({name: "only some of its values are JSON lists of numbers"}, where) from None
+
+
+def _floats(value: Any) -> Any:
+    if isinstance(value, list):
+        return [float(item) if isinstance(item, int | Decimal) else item for item in value]
+    return None if value is None else json.loads(value, parse_int=float)
 
 
 def key_column(values: Sequence[Any], name: str, where: str, if_all_null: pa.DataType) -> pa.Array:
@@ -118,6 +142,14 @@ class Checksum:
     def matches(self, other: Checksum) -> bool:
         """Whether the two columns hold the same values, or the same texts."""
         return self._by_value == other._by_value or self._by_text == other._by_text
+
+
+def changed_key(field: pa.Field, column: Column, table: TableName) -> TargetError:
+    """The error for a key whose checksum differs once it is stored."""
+    return TargetError(
+        f"Column {field.name!r} of table {table} is {column.type}, and does not keep the values written to it "
+        f"({field.type}). Check its type and the table's triggers, or write to Parquet."
+    )
 
 
 def _comparable(value: object) -> object:

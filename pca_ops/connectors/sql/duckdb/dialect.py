@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from pca_ops.connectors.sql.dialect import Address, Column, Query, WritableDialect, as_number, batch_bytes
 from pca_ops.connectors.sql.duckdb.driver import DuckDriver
-from pca_ops.connectors.sql.duckdb.types import as_key, as_sent, declared_type, described, key_type, sent_type
+from pca_ops.connectors.sql.duckdb.types import as_key, declared_type, described, key_type
+from pca_ops.connectors.sql.sent import as_sent, sent_type
 from pca_ops.connectors.sql.statement import Sql, Value
 from pca_ops.connectors.sql.text import TableName, name_parts
 from pca_ops.data.arrays import fixed_bytes, is_list, sliced
@@ -34,6 +35,7 @@ class DuckDb(WritableDialect):
 
     driver: DuckDriver
     syntax = "duckdb"
+    in_byte_order = 'CAST({} AS text) COLLATE "C"'
     max_name_bytes = 9999
     max_columns = 2000
     reflects_indexes = False

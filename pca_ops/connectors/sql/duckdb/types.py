@@ -6,9 +6,9 @@ import re
 
 import pyarrow as pa
 
-from pca_ops.connectors.sql.dialect import Column, is_binary, refuse_nested_key
-from pca_ops.data.arrays import element_type, is_list, plain_type
-from pca_ops.data.keys import cast_exactly
+from pca_ops.connectors.sql.dialect import Column
+from pca_ops.connectors.sql.sent import sent_type
+from pca_ops.data.arrays import is_list
 from pca_ops.spec.partition import TimeType
 
 _DECLARED = {
@@ -35,7 +35,6 @@ _TIME_TYPES: dict[str, TimeType] = {
 }
 _INTEGER = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)")
 _HOLDS_SCORES = re.compile(r"(FLOAT|DOUBLE|VARCHAR|JSON|DECIMAL\(\d+,([6-9]|\d\d)\))(\[\d*])?")
-_DECIMAL_DIGITS = 38
 
 
 def described(declared: str, is_filled: bool) -> Column:
@@ -70,43 +69,6 @@ def as_key(column: str, declared: str) -> str:
     if declared == "HUGEINT":  # This raises for a 39th digit, which Arrow's decimal lacks.
         return f"CAST({column} AS DECIMAL(38, 0))"
     return f"CAST({column} AS VARCHAR)" if declared in _READ_AS_TEXT else column
-
-
-def sent_type(field: pa.Field) -> pa.DataType:
-    """The type in which a column goes to DuckDB."""
-    if field.type == pa.uuid():
-        return field.type
-    kind = plain_type(field.type)
-    if is_list(kind):
-        element = sent_type(field.with_type(element_type(kind)))
-        return pa.list_(element, getattr(kind, "list_size", -1))
-    refuse_nested_key(field, kind)
-    if pa.types.is_integer(kind):
-        return kind if kind == pa.uint64() else pa.int64()
-    if pa.types.is_floating(kind):
-        return kind if kind == pa.float64() else pa.float32()
-    if pa.types.is_decimal(kind):
-        return pa.decimal128(min(kind.precision, _DECIMAL_DIGITS), min(kind.scale, _DECIMAL_DIGITS))
-    if pa.types.is_temporal(kind):
-        return _sent_time(kind)
-    if kind == pa.bool_():
-        return kind
-    return pa.large_binary() if is_binary(kind) else pa.large_string()
-
-
-def _sent_time(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_date(kind):
-        return pa.date32()
-    if pa.types.is_time(kind):
-        return pa.time64("us")
-    if kind.tz:
-        return pa.timestamp("us", "UTC")
-    return kind if kind.unit == "ns" else pa.timestamp("us")
-
-
-def as_sent(batch: pa.RecordBatch, sent: pa.Schema) -> pa.RecordBatch:
-    """The batch under the types of `sent_type`."""
-    return pa.RecordBatch.from_arrays(list(map(cast_exactly, batch.columns, sent)), schema=sent)
 
 
 def declared_type(field: pa.Field) -> str:

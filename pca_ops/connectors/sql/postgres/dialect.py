@@ -59,6 +59,7 @@ class Postgres(WritableDialect):
 
     driver: PostgresDriver
     syntax = "postgres"
+    in_byte_order = 'CAST({} AS text) COLLATE "C"'
     max_name_bytes = 63
     max_columns = 1000  # A row of more float8 columns does not fit in a page.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pca_ops.connectors.sql.driver import Feed, Login, PrivilegeError
+from pca_ops.connectors.sql.driver import OUTAGE_STATES, Feed, Login, PrivilegeError
 from pca_ops.connectors.sql.postgres.literals import with_literals
 from pca_ops.connectors.sql.statement import Sql
 from pca_ops.connectors.sql.text import TableName
@@ -22,8 +22,6 @@ try:
 except ImportError:
     raise missing_extra("PostgreSQL", "postgres") from None
 
-# The SQLSTATEs that a retry may mend: connections, conflicts, resources, locks, timeouts, shutdowns, the system.
-_OUTAGES = ("08", "40", "53", "55006", "55P03", "25P03", "25P04", "57", "58", "72", "XX")
 _DENIED = "42501"
 # A failure to connect has no SQLSTATE, so its words must tell.
 _WRONG_LOGIN = (
@@ -164,7 +162,7 @@ def _error_type(message: str, state: str) -> type[PCAError]:
     if state == _DENIED:
         return PrivilegeError
     if state:
-        return StorageError if state.startswith(_OUTAGES) else DataError
+        return StorageError if state.startswith(OUTAGE_STATES) else DataError
     return DataError if any(words in message for words in _WRONG_LOGIN) else StorageError
 
 
