@@ -96,6 +96,11 @@ def test_keys_of_duckdbs_own_types(job, duckdb):
         "'b'::enum('a', 'b')": "b",
         "'01:02:03+04'::timetz": "01:02:03+04",
         "'0101'::bit": "0101",
+        "interval 1 month": "1 month",
+        "union_value(a := 7)": "7",
+        "['01:02:03+04'::timetz]": "['01:02:03+04']",
+        f"{{'a': {2**128 - 1}::uhugeint}}": f"{{'a': {2**128 - 1}}}",
+        "{'BIT': 1, 'HUGEINT': [2::hugeint]}": {"BIT": 1, "HUGEINT": [Decimal(2)]},
     }
     names = [f"k{number}" for number in range(len(keys))]
     columns = ", ".join(f"{value} {name}" for value, name in zip(keys, names, strict=True))
@@ -103,6 +108,22 @@ def test_keys_of_duckdbs_own_types(job, duckdb):
     rows = pca_ops.read(job["target"])
     assert [rows[name][0].as_py() for name in names] == list(keys.values())
     assert_same_up_to_sign(scores_of(rows.to_pandas()), sklearn_scores(features(), 2))
+
+
+@pytest.mark.parametrize("key", [f"{2**127 - 1}::hugeint", f"[{2**127 - 1}::hugeint]"])
+def test_a_key_of_39_digits_is_refused(job, duckdb, key):
+    duckdb.write("features", features())
+    with pytest.raises(DataError, match="Could not cast"):
+        pca_ops.run(**{**job, "source": duckdb.query(f"select {key} k, * from features"), "keys": ["k"]})
+
+
+@pytest.mark.parametrize("others", ["-id ID, id * 100 F_0", "id f, id * 100 f"])
+def test_a_column_is_not_taken_for_one_with_a_like_name(job, duckdb, others):
+    duckdb.write("features", features())
+    pca_ops.run(**{**job, "source": duckdb.query(f"select {others}, * from features")})
+    rows = pca_ops.read(job["target"]).to_pandas()
+    assert rows["id"].tolist() == list(range(200))
+    assert_same_up_to_sign(scores_of(rows), sklearn_scores(features(), 2))
 
 
 def test_the_target_is_found_behind_a_macro_and_in_another_case(job, duckdb):

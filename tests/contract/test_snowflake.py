@@ -1,6 +1,7 @@
 """What is particular to Snowflake, on fakesnow. The other contract tests cover it as one of the back ends."""
 
 import sys
+from contextlib import closing
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -10,7 +11,12 @@ import pytest
 
 import pca_ops
 from pca_ops import OptionError, StorageError, TargetError
+from pca_ops.connectors.connections import Connections
+from pca_ops.connectors.sql.parsing import parse_query
 from pca_ops.connectors.sql.snowflake import driver
+from pca_ops.connectors.sql.text import TableName
+from pca_ops.control import Control
+from pca_ops.spec.locations import TableLocation
 from tests.support.oracles import features
 
 
@@ -68,6 +74,30 @@ def test_a_source_that_reads_the_target_is_refused(job, snowflake):
     assert len(snowflake.read("features")) == 200
 
 
+def test_a_table_is_the_same_in_upper_case(job, snowflake):
+    features().assign(ds="a").to_parquet(job["source"])
+    result = pca_ops.run(**job | {"target": snowflake.location("SCORES")}, partition={"DS": "b"})
+    assert pca_ops.read(snowflake.location(result.variance["table"])).num_rows == 2
+    names = snowflake.sql("SELECT table_name FROM information_schema.tables WHERE table_schema = CURRENT_SCHEMA()")
+    assert {"SCORES_VARIANCE", "SCORES_LOADINGS", "SCORES_PCA_RUNS"} <= {name for (name,) in names}
+    with pytest.raises(TargetError, match="is partitioned by 'ds'"):
+        pca_ops.run(**job | {"target": snowflake.location("scores"), "keys": ["id", "ds"]})
+    assert snowflake.sql("SELECT ds, count(*) FROM scores GROUP BY 1") == [("b", 200)]
+
+
+def test_the_target_is_found_however_it_is_named(snowflake):
+    schema = snowflake.schema.title() + "_too"
+    snowflake.sql(f'CREATE SCHEMA "{schema}"', f'CREATE TABLE "{schema}".scores (id int)')
+    name = f'"{schema}".scores'
+    queries = [f"select * from {form}" for form in (f"Db.{name}", f"table('{name}')", "identifier(:name)")]
+    with closing(Connections(Control()).session(TableLocation(url=snowflake.url, table="scores"))) as dialect:
+        target = dialect.address(TableName.parse(name))
+        found = [dialect.tables_read(parse_query(sql, {"name": name}, "snowflake")) for sql in queries]
+    snowflake.sql(f'DROP SCHEMA "{schema}" CASCADE')
+    assert target
+    assert found == [[target]] * 3
+
+
 def test_the_extra_is_named(job, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("pca_ops.connectors.sql.snowflake")]:
         monkeypatch.delitem(sys.modules, name)
@@ -75,3 +105,9 @@ def test_the_extra_is_named(job, monkeypatch):
     url = "snowflake://fake:dummy@fake/db?host=127.0.0.1&port=1&protocol=http"
     with pytest.raises(OptionError, match=r"\[snowflake\]"):
         pca_ops.run(**job | {"source": {"url": url, "table": "t"}})
+
+
+@pytest.mark.parametrize("name", ["my scores", "Scores_variance"])
+def test_a_name_that_is_not_plain_is_taken_as_written(snowflake, name):
+    with closing(Connections(Control()).session(TableLocation(url=snowflake.url, table=name))) as dialect:
+        assert dialect.quote_table(TableName.parse(name)) == f'"{name}"'

@@ -132,6 +132,10 @@ class WritableDialect(Dialect):
     def expect_columns(self, names: Iterable[str]) -> None:
         """Learn how a run spells the columns that it writes, for a database that changes their case."""
 
+    def spelled(self, column: str) -> str:
+        """The name under which `columns` lists a column that another run may have spelled in another case."""
+        return column
+
     @abstractmethod
     def transaction(self, table: TableName) -> AbstractContextManager[None]:
         """One transaction, during which no other run writes this table. After an error, close the connection."""

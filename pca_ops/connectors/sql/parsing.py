@@ -12,6 +12,7 @@ from itertools import pairwise
 import sqlglot
 from sqlglot import Token, TokenType, exp
 from sqlglot.errors import SqlglotError
+from sqlglot.optimizer.normalize_identifiers import normalize_identifiers
 
 from pca_ops.connectors.sql.dialect import Query
 from pca_ops.connectors.sql.statement import Among, Sql, Value
@@ -49,6 +50,8 @@ def tables_named(text: str, syntax: str) -> set[TableName]:
     """The tables that a statement names. Where it cannot be parsed, every name in it counts as one."""
     with suppress(SqlglotError, RecursionError):
         tree = sqlglot.parse_one(text, read=syntax)
+        if syntax == "snowflake":  # A database's catalog is found only under the name that is stored.
+            tree = normalize_identifiers(tree, syntax)
         if not isinstance(tree, exp.Command):
             tables = {TableName(t.db or None, t.name, t.catalog or None) for t in tree.find_all(exp.Table) if t.name}
             # In SQLite, `id IN scores` reads a table.

@@ -131,7 +131,8 @@ class Records:
 
     def _record(self, key: str, family: str, features: str, number: int, identity: str) -> _Record:
         try:
-            return _Record(key, Partition.parse(json.loads(key)), ModelStamp(family, features, int(number), identity))
+            values = {self.table.dialect.spelled(name): value for name, value in dict(json.loads(key)).items()}
+            return _Record(key, Partition.parse(values), ModelStamp(family, features, int(number), identity))
         except (TypeError, ValueError):
             raise TargetError(f"Table {self.table} has a row that no run wrote, {key!r:.80}. Delete it.") from None
 

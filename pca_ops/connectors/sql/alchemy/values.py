@@ -6,9 +6,11 @@ import json
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
+from numbers import Real
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -43,13 +45,14 @@ def number_column(values: Sequence[Any], name: str, where: str) -> pa.Array:
     """A feature or a weight. A driver's types can change from row to row, so every value counts."""
     with suppress(TypeError):  # Several times as fast, and it takes neither text nor NULL.
         return from_vector(np.frombuffer(array("d", values)))
-    if {str, bytes} & set(map(type, values)):
+    kinds = set(map(type, values))
+    if {str, bytes} & kinds:
         text = next(value for value in values if isinstance(value, str | bytes))
         raise not_numeric({name: f"it holds the text {text!r:.40}"}, where)
-    try:
-        return from_vector(np.array(values, dtype=float))
-    except (TypeError, ValueError):
-        raise not_numeric({name: f"it holds {type(next(filter(None, values))).__name__} values"}, where) from None
+    # NumPy would read a buffer as digits, and each member of a list as a row.
+    if others := [kind.__name__ for kind in kinds if not issubclass(kind, (Real, Decimal, np.bool_, NoneType))]:
+        raise not_numeric({name: f"it holds {min(others)} values"}, where)
+    return from_vector(np.array(values, dtype=float))
 
 
 def list_column(values: Sequence[Any], name: str, where: str) -> pa.Array:
@@ -74,16 +77,22 @@ def key_column(values: Sequence[Any], name: str, where: str, if_all_null: pa.Dat
             return from_vector(np.array(values, np.int64))
     if kinds == {str}:
         return from_strings(values)
-    kinds.discard(type(None))
+    kinds.discard(NoneType)
     if not kinds:
         return pa.nulls(len(values), if_all_null)
+    if kinds == {time} and any(value and value.tzinfo for value in values):  # Arrow's time of day has no zone.
+        return pa.array(as_texts(values), pa.string())
     try:
         if len(kinds) > 1 and kinds != {int, float}:  # Arrow would turn text into bytes, or a time into its date.
             raise TypeError(" and ".join(sorted(kind.__name__ for kind in kinds)))
+        if kinds == {datetime} and len({value.tzinfo is None for value in values if value}) > 1:
+            raise TypeError("times with a zone and without")
         try:
             column = pa.array(values)
         except OverflowError:
             column = pa.array(values, pa.uint64())
+        if kinds == {dict} and column.to_pylist() != list(values):  # Arrow gives each the fields of all others.
+            raise TypeError("objects of several shapes")
     except (pa.ArrowException, OverflowError, TypeError) as error:
         raise DataError(f"Column {name!r} of {where} mixes types ({error}). Cast it to one in the query.") from None
     if pa.types.is_decimal128(column.type):  # A precision taken from the values would differ from day to day.

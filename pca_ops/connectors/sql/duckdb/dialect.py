@@ -77,11 +77,13 @@ class DuckDb(WritableDialect):
                     yield from sliced(batch, batch_bytes(budget))
 
     def _read_as(self, name: str, selection: Selection) -> str:
+        # By its place, since in a subquery DuckDB renames columns whose names are alike in any case.
+        column = f"#{self._schema.get_field_index(name) + 1}"
         if name in selection.carried:
-            return as_key(self.quote(name), self._declared[name])
+            return as_key(column, self._declared[name])
         number = "FLOAT" if selection.float32 and name != selection.weight else "DOUBLE"
         brackets = "[]" if is_list(self._schema.field(name).type) else ""
-        return f"CAST({self.quote(name)} AS {number}{brackets})"
+        return f"CAST({column} AS {number}{brackets})"
 
     def _limit_reading(self, columns: int, budget: Budget) -> None:
         """Left alone, DuckDB keeps all that it has read, up to most of the machine's memory."""

@@ -26,8 +26,10 @@ _DECLARED = {
     pa.large_string(): "VARCHAR",
     pa.uuid(): "UUID",
 }
-# Arrow would get these without their zone or their sign, or as bytes that only DuckDB reads.
-_READ_AS_TEXT = {"TIME WITH TIME ZONE", "UHUGEINT", "BIT", "BIGNUM"}
+_TYPE_ENDS = r"(?=[\[,)]|$)"  # also inside a list, a struct or a map, where a space follows a field's name
+# Arrow would get these without their zone or their sign, as bytes that only DuckDB reads, or as no target holds them.
+_READ_AS_TEXT = re.compile(rf"\b(TIME WITH TIME ZONE|UHUGEINT|BIT|BIGNUM|INTERVAL){_TYPE_ENDS}|\bUNION\(|^ENUM\(")
+_HUGEINT = re.compile(rf"\bHUGEINT{_TYPE_ENDS}")
 _TIME_TYPES: dict[str, TimeType] = {
     "DATE": "date",
     "TIMESTAMP WITH TIME ZONE": "timestamptz",
@@ -55,7 +57,7 @@ def key_type(declared: str, given: pa.DataType) -> pa.DataType:
     """The type in which a key is read, where DuckDB itself would give `given`."""
     if declared == "UUID":
         return pa.uuid()
-    if declared in _READ_AS_TEXT or declared.startswith("ENUM("):
+    if _READ_AS_TEXT.search(declared):
         return pa.string()
     if pa.types.is_timestamp(given) and given.tz:  # DuckDB names the zone of the machine that reads it.
         return pa.timestamp(given.unit, "UTC")
@@ -66,9 +68,11 @@ def as_key(column: str, declared: str) -> str:
     """An expression whose values Arrow can cast to `key_type`."""
     if declared == "UUID":
         return f"unhex(replace(CAST({column} AS VARCHAR), '-', ''))"
-    if declared == "HUGEINT":  # This raises for a 39th digit, which Arrow's decimal lacks.
-        return f"CAST({column} AS DECIMAL(38, 0))"
-    return f"CAST({column} AS VARCHAR)" if declared in _READ_AS_TEXT else column
+    if _READ_AS_TEXT.search(declared):
+        return f"CAST({column} AS VARCHAR)"
+    if _HUGEINT.search(declared):  # This raises for a 39th digit, which Arrow's decimal lacks.
+        return f"CAST({column} AS {_HUGEINT.sub('DECIMAL(38, 0)', declared)})"
+    return column
 
 
 def declared_type(field: pa.Field) -> str:

@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +18,8 @@ from pca_ops.connectors.sql.dbapi.dialect import DbApi
 from pca_ops.connectors.sql.dbapi.driver import Result
 from pca_ops.connectors.sql.dialect import LOCK_SECONDS, Address, Column, Query, WritableDialect, as_number
 from pca_ops.connectors.sql.driver import Login
+from pca_ops.connectors.sql.records import RECORDS_SUFFIX
+from pca_ops.connectors.sql.side_tables import SIDE_COLUMNS
 from pca_ops.connectors.sql.snowflake.driver import LockedError, SnowflakeDriver
 from pca_ops.connectors.sql.snowflake.types import as_staged, declared_type, described, result_type
 from pca_ops.connectors.sql.statement import Among, Sql, Value
@@ -27,6 +30,8 @@ from pca_ops.errors import DataError, PCAError
 
 _LOCKS = "pca_locks"
 _LOWER_CASE = re.compile(r"[a-z_][a-z0-9_$]*")
+_SIDE_SUFFIX = re.compile(rf"(?<=_)({'|'.join([*SIDE_COLUMNS, RECORDS_SUFFIX])})$")
+_NAME_IN_TEXT = re.compile(r"""\b(?:identifier|table)\s*\(\s*'((?:[\w$.]|"[^"']+")+)'\s*\)""", re.IGNORECASE)
 _FORMAT = "FILE_FORMAT = (TYPE = PARQUET USE_LOGICAL_TYPE = TRUE BINARY_AS_TEXT = FALSE)"
 _SURELY_KEPT = {("BIGINT", "NUMBER"), ("VARCHAR", "TEXT"), ("BOOLEAN", "BOOLEAN"), ("DATE", "DATE")}
 
@@ -58,6 +63,9 @@ class Snowflake(DbApi, WritableDialect):
     def expect_columns(self, names: Iterable[str]) -> None:
         self._spellings |= {_stored(name): name for name in names}
 
+    def spelled(self, column: str) -> str:
+        return self._spellings.get(_stored(column)) or _shown(_stored(column))
+
     def quote(self, name: str) -> str:
         return double_quoted(self._stored_columns.get(name) or _stored(name))
 
@@ -84,12 +92,13 @@ class Snowflake(DbApi, WritableDialect):
     def columns(self, table: TableName) -> dict[str, Column]:
         if table not in self._catalog_rows:
             what = "table_name, column_name, data_type, numeric_scale, column_default, is_identity, collation_name"
-            names = Sql("table_name", Among([_stored(table.name), table.name]), " ORDER BY ordinal_position")
-            self._catalog_rows[table] = self.driver.fetch(Sql(_catalog(what, "columns", table), names))
+            names = Sql("table_name", Among([_stored_table(table), table.name]), " ORDER BY ordinal_position")
+            place = Sql(_catalog(what, "columns", table), "table_schema = ", _schema(table))
+            self._catalog_rows[table] = self.driver.fetch(Sql(place, " AND ", names))
         found = self._catalog_rows[table]
         held = {name for name, *_ in found}
         # A table that was made with a quoted name in lower case counts only where there is no other.
-        self._stored_tables[table] = held.pop() if len(held) == 1 else _stored(table.name)
+        self._stored_tables[table] = held.pop() if len(held) == 1 else _stored_table(table)
         return {
             self._spellings.get(name) or _shown(name): described(kind, scale, default is not None or identity == "YES")
             for table_name, name, kind, scale, default, identity, _ in found
@@ -97,12 +106,12 @@ class Snowflake(DbApi, WritableDialect):
         }
 
     def tables_read(self, query: Query) -> list[Address]:
-        tables = tables_behind(query, self.syntax, self._view_definition)
+        tables = tables_behind(replace(query, sql=_with_plain_names(query.sql)), self.syntax, self._view_definition)
         return [address for table in tables if (address := self.address(table))]
 
     def _view_definition(self, table: TableName) -> str | None:
         found = self._look_up("view_definition", "views", table)
-        return str(found[0][0] or "") if found else None
+        return _NAME_IN_TEXT.sub(r" \1 ", str(found[0][0] or "")) if found else None
 
     def address(self, table: TableName) -> Address | None:
         if not (found := self._look_up("table_catalog, table_schema, column_name", "columns", table)):
@@ -112,10 +121,9 @@ class Snowflake(DbApi, WritableDialect):
         return Address(self.driver.native.account, name, frozenset(row[2] for row in found), may_be_replica=True)
 
     def _look_up(self, what: str, view: str, table: TableName) -> list[tuple[Any, ...]]:
-        """In any case of letters, since a query's text does not tell which of its names were quoted."""
-        catalog = table.catalog and table.catalog.lower()
-        query = _catalog(what, view, TableName(table.schema and table.schema.lower(), table.name, catalog))
-        return self.driver.fetch(Sql(query, "UPPER(table_name) = ", Value(table.name.upper())))
+        """In any case of letters, since a name in lower case may have been quoted."""
+        place = Sql(_catalog(what, view, table), "UPPER(table_schema) = UPPER(", _schema(table), ")")
+        return self.driver.fetch(Sql(place, " AND UPPER(table_name) = ", Value(table.name.upper())))
 
     @contextmanager
     def transaction(self, table: TableName) -> Iterator[None]:
@@ -217,6 +225,12 @@ def _stored(name: str) -> str:
     return name.upper() if _LOWER_CASE.fullmatch(name) else name
 
 
+def _stored_table(table: TableName) -> str:
+    """`SCORES` is the same table as `scores`, so `SCORES_variance` must be the same as `scores_variance`."""
+    stem = _SIDE_SUFFIX.sub("", table.name)
+    return table.name.upper() if _shown(stem) != stem else _stored(table.name)
+
+
 def _shown(stored: str) -> str:
     return stored.lower() if _stored(stored.lower()) == stored else stored
 
@@ -226,8 +240,21 @@ def _beside(table: TableName, stored_name: str) -> str:
     return ".".join(map(double_quoted, [*map(_stored, table.parts[:-1]), stored_name]))
 
 
-def _catalog(what: str, view: str, table: TableName) -> Sql:
-    """The start of a query of the information schema, which a condition on the table's name completes."""
+def _catalog(what: str, view: str, table: TableName) -> str:
+    """The start of a query of the information schema, which a condition on the table completes."""
     database = f"{double_quoted(_stored(table.catalog))}." if table.catalog else ""
-    schema = Value(_stored(table.schema)) if table.schema else "CURRENT_SCHEMA()"
-    return Sql(f"SELECT {what} FROM {database}information_schema.{view} WHERE table_schema = ", schema, " AND ")
+    return f"SELECT {what} FROM {database}information_schema.{view} WHERE "
+
+
+def _schema(table: TableName) -> Value | str:
+    return Value(_stored(table.schema)) if table.schema else "CURRENT_SCHEMA()"
+
+
+def _with_plain_names(query: Sql) -> Sql:
+    """For a parser to read: `IDENTIFIER('ml.scores')` and `TABLE(:name)` become the names that they hold."""
+    parts = [_as_literal(part) if isinstance(part, Value) else part for part in query.parts]
+    return Sql(_NAME_IN_TEXT.sub(r" \1 ", Sql(*parts).without_values()))
+
+
+def _as_literal(bound: Value) -> str:
+    return " '" + re.sub(r"['\\]", "", str(bound.value)) + "' "
