@@ -53,7 +53,10 @@ class SnowflakeDriver(DbApiDriver):
         return LockedError if getattr(error, "errno", None) == _LOCK_NOT_GRANTED else super().error_type(error)
 
     def _run(self, statement: Any) -> Any:
-        self.native.arrow_number_to_decimal = True  # Otherwise a key with decimals arrives as a float.
+        try:
+            self.native.arrow_number_to_decimal = True  # Otherwise a key with decimals arrives as a float.
+        except AttributeError:  # Version 4 of the connector sets it by this name.
+            self.native.arrow_number_to_decimal_setter = True
         return super()._run(statement)
 
     def _arrow(self, cursor: Any) -> Iterator[pa.RecordBatch] | None:
