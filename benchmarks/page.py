@@ -28,6 +28,8 @@ COMPARED = {
     "2000-files": ("2M × 128 in 2,000 files, k=16", "tuned"),
     "monitor": ("700k × 90 with `monitor`, k=10; the peer holds out no folds", "polars"),
     "small": ("10k × 30, k=5", "tuned"),
+    "delta": ("Delta to Delta, 2M × 128, k=16", "delta"),
+    "duckdb": ("DuckDB to DuckDB, 2M × 128, k=16", "duckdb"),
     "postgres": ("PostgreSQL to PostgreSQL, 500k × 64, k=8", "adbc"),
     "sqlite": ("SQLite to SQLite, 200k × 40, k=6", "pandas"),
     "mariadb": ("MariaDB to MariaDB, 100k × 40, k=6", "pandas"),
@@ -39,6 +41,8 @@ READERS = {
     "polars": "Polars",
     "arpack": "Arrow, for `PCA` with ARPACK",
     "truncated_svd": "Arrow, for the approximate `TruncatedSVD`",
+    "delta": "deltalake",
+    "duckdb": "DuckDB",
     "adbc": "ADBC and pandas",
     "pandas": "SQLAlchemy and pandas",
 }
@@ -46,8 +50,8 @@ PEAKS = {
     "rows-2m": "2M × 32",
     "rows-20m": "20M × 32",
     "sparse-lists": "120k lists of 1,000 values, mostly zero, in a file of 2 MB",
-    "long-10x": "`pivot` of 136M pairs to 5M × 30,000, k=32",
-    "long-10x-shuffled": "The same pairs, shuffled",
+    "7-of-365-days": "A filter that keeps 7 of 365 daily folders of 50k × 30",
+    "7-days-alone": "Those 7 folders alone",
     "long-keys": "300k × 8 with keys of 4 kB",
     "180-groups": "200 columns in 180 row groups of 200 rows",
     "1800-groups": "200 columns in 1,800 row groups of 200 rows",
@@ -77,7 +81,7 @@ def peaks(data: Path) -> Iterator[str]:
     yield "| Parquet source | Seconds | Peak MB |\n|---|--:|--:|"
     for name, label in PEAKS.items():
         with opened(name, data) as workload:
-            run = best_of("api", workload.job, 1)
+            run = best_of("api", workload.job, 2)
         yield f"| {label} | {run['seconds']:.2f} | {run['peak_mb']:,.0f} |"
 
 

@@ -26,7 +26,7 @@ def warm(source: Any) -> None:
     if isinstance(source, dict) and source.get("format") == "delta":
         source = source["path"]
     if isinstance(source, str):
-        for path in Path(source).glob("*.parquet") if Path(source).is_dir() else [Path(source)]:
+        for path in Path(source).rglob("*.parquet") if Path(source).is_dir() else [Path(source)]:
             with path.open("rb", buffering=0) as file:
                 while file.read(2**22):
                     pass
