@@ -15,6 +15,7 @@ from duckdb import connect
 
 import pca_ops
 from pca_ops import DataError, OptionError, StorageError, TargetError
+from tests.support.duck import DuckFile
 from tests.support.oracles import assert_same_up_to_sign, features, scores_of, sklearn_scores
 
 
@@ -151,3 +152,27 @@ def test_the_extra_is_named(job, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     with pytest.raises(OptionError, match="DuckDB needs the 'duckdb' extra"):
         pca_ops.run(**{**job, "source": {"url": "duckdb:///any.duckdb", "table": "features"}})
+
+
+@pytest.mark.parametrize(
+    ("kind", "held", "other"), [("FLOAT", 16777216, 16777217), ("TIME", "01:00:00", "01:00:00+02")]
+)
+def test_clearing_a_value_that_the_column_would_round_leaves_its_neighbour(job, duckdb, kind, held, other):
+    duckdb.sql(f"CREATE TABLE scores (id BIGINT, slot {kind}, pc_1 DOUBLE, pc_2 DOUBLE, model_version BIGINT)")
+    job |= {"target": duckdb.location("scores"), "on_empty": "clear"}
+    pca_ops.run(**job, partition={"slot": held})
+    features()[:0].to_parquet(job["source"])
+    pca_ops.run(**job, partition={"slot": other})
+    assert len(duckdb.read("scores")) == 200
+    pca_ops.run(**job, partition={"slot": held})
+    assert duckdb.read("scores").empty
+
+
+def test_a_source_that_may_hide_the_target_behind_read_duckdb_is_refused(job, duckdb, tmp_path):
+    job["target"] = duckdb.location("scores")
+    pca_ops.run(**job)
+    other = DuckFile(tmp_path / "other.duckdb")
+    other.sql("SELECT 1")
+    source = other.query(f"SELECT id, pc_1 AS f_1, pc_2 AS f_2 FROM read_duckdb('{duckdb.path}', table_name='scores')")
+    with pytest.raises(TargetError, match="calls read_duckdb"):
+        pca_ops.run(**job | {"source": source, "mode": "fit_transform"})

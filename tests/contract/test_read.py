@@ -121,12 +121,13 @@ def test_text_that_is_compared_with_a_time_is_read_as_times(place, sqlite, tmp_p
     assert ids_read(location, [("at", ">=", midnight)]) == [2, 3, 4]
     assert ids_read(location, [("at", "in", [pd.Timestamp("2026-01-31"), None])]) == [1]
     assert ids_read(location, [("at", "not in", [midnight])]) == [1, 4]
-    assert ids_read(location, [("at", "==", "2026-02-01")]) == [2]
+    # Folders that are all named by times count as a column of times.
+    assert ids_read(location, [("at", "==", "2026-02-01")]) == ([2, 3] if place == "folders" else [2])
 
 
 def test_other_text_is_not_compared_with_a_time(tmp_path):
     pq.write_table(ROWS, tmp_path / "rows.parquet")
-    with pytest.raises(OptionError, match="compares column 'land' with a time"):
+    with pytest.raises(OptionError, match="the text in column 'land' should be a date"):
         ids_read(tmp_path / "rows.parquet", [("land", "<", datetime(2026, 2, 1, tzinfo=UTC))])
 
 

@@ -27,6 +27,7 @@ _COLUMN_BYTES = 800_000  # of DuckDB's memory, for one thread to scan one column
 _LEAST_MEMORY = 128_000_000
 _WRITTEN_COLUMN_BYTES = 4_000_000
 _VECTOR_ROWS = 2048  # DuckDB makes so many at a time.
+_ROUNDING_TYPES = ("FLOAT", "DOUBLE", "TIME")
 _CHANGED = "pca_ops would change"
 
 
@@ -142,6 +143,9 @@ class DuckDb(WritableDialect):
             return Sql(f'CAST({self.quote(name)} AS VARCHAR) COLLATE "binary" = ', Value(value))
         if column.is_integer or column.type.startswith("DECIMAL"):  # DuckDB would round '7.4' to 7.
             value = as_number(name, column, value)
+        if column.type in _ROUNDING_TYPES:  # Cast to one of these, another partition's value could match.
+            undone = Sql("cast_to_type(TRY_CAST(", Value(value), f" AS {column.type}), ", Value(value), ")")
+            return Sql(super().equals(name, column, value), " AND ", undone, " = ", Value(value))
         return super().equals(name, column, value)
 
     def as_text(self, name: str) -> str:
@@ -193,6 +197,11 @@ def _named(table: TableName) -> Sql:
 
 def _tables_in(plan: list[dict[str, Any]]) -> Iterator[str]:
     for step in plan:
+        if step["name"] == "READ_DUCKDB":
+            raise TargetError(
+                "The source calls read_duckdb, which does not tell whether it reads the target. Give that file as the "
+                "source's database instead."
+            )
         if "Table" in step["extra_info"]:
             yield step["extra_info"]["Table"]
         yield from _tables_in(step["children"])
