@@ -32,7 +32,7 @@ def _table(shape: Shape) -> pa.Table:
     if "name" in shape.keys:
         columns["name"] = ("customer-" + pl.Series(ids * 7919 + 10**11).cast(pl.String)).to_arrow().cast(pa.string())
     if "at" in shape.keys:
-        columns["at"] = np.datetime64("2026-01-01", "us") + ids * 1000
+        columns["at"] = np.datetime64("2026-01-01", "us") + ids * np.timedelta64(1, "ms")
 
     for index, count in enumerate(shape.levels):
         columns[f"c_{index}"] = _categories(values[:, index % shape.width], count, random)

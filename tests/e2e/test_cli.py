@@ -58,7 +58,7 @@ def test_a_table_by_flags_alone(cli, sqlite):
     [
         ("run job.yaml --source typo.parquet", "typo.parquet does not exist"),
         ("run typo.yaml", "typo.yaml: No such file"),
-        ("run job.yaml --partition today", "NAME=VALUE"),
+        ("run job.yaml --partition ds=2026-01-31 --partition today", "NAME=VALUE"),
         ("models list typo", "No model is stored"),
     ],
 )
