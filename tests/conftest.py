@@ -109,7 +109,9 @@ def delta(local):
 def iceberg(local, tmp_path):
     from tests.support.lakes import Iceberg
 
-    return Iceberg(local, tmp_path)
+    lake = Iceberg(local, tmp_path)
+    with lake.catalog:
+        yield lake
 
 
 @pytest.fixture
@@ -123,7 +125,9 @@ def delta_on_s3(s3):
 def iceberg_on_s3(s3, tmp_path):
     from tests.support.lakes import Iceberg
 
-    return Iceberg(s3, tmp_path)
+    lake = Iceberg(s3, tmp_path)
+    with lake.catalog:
+        yield lake
 
 
 @pytest.fixture(params=LAKES)

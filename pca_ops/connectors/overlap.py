@@ -32,7 +32,8 @@ def _paths(role: str, location: object, connections: Connections) -> list[Storag
         return list(map(connections.path, paths_of(location)))
     from pca_ops.connectors.iceberg.connector import open_table
 
-    folder = open_table(location, connections, must_exist=role == "source").folder()
+    with open_table(location, connections, must_exist=role == "source") as table:
+        folder = table.folder()
     return [folder] if folder else []
 
 
