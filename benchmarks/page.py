@@ -68,7 +68,7 @@ def compared(data: Path) -> Iterator[str]:
     yield "| Workload | Ours, s | MB | The peer reads with | s | MB | Ratio |\n|---|--:|--:|---|--:|--:|--:|"
     for name, (label, *contenders) in COMPARED.items():
         with opened(name, data) as workload:
-            ours, *peers = (best_of(side, workload.job, 2, workload.reset) for side in ("api", *contenders))
+            ours, *peers = (best_of(side, workload.job, 3, workload.reset) for side in ("api", *contenders))
         for contender, peer in zip(contenders, peers, strict=True):
             if contender not in workload.other_method:
                 compare.check_agreement(label, ours, peer)

@@ -69,8 +69,8 @@ class Summaries:
         return cls(np.zeros(count, int), np.zeros(count), *vectors, np.zeros((count, *matrix_shape(width, form))), form)
 
     @classmethod
-    def of(cls, values: Array, weights: Array | None, form: Form) -> Self:
-        """From (groups, rows, features), which it overwrites. Being one of the rows, the origin is never far off."""
+    def of(cls, values: Array, weights: Array | None) -> Self:
+        """From (groups, rows, features), which become the factors. Being a row, an origin is never far off."""
         count, rows, _ = values.shape
         shares = np.ones((count, rows)) if weights is None else weights
         origin, weight = values[np.arange(count), shares.argmax(axis=1)], shares.sum(axis=1)
@@ -79,8 +79,7 @@ class Summaries:
         values -= offset[:, None]
         if weights is not None:
             values *= np.sqrt(weights)[:, :, None]
-        matrix = values if form == "factor" else _packed(values.swapaxes(1, 2) @ values)
-        return cls(np.full(count, rows), weight, origin, offset, matrix, form)
+        return cls(np.full(count, rows), weight, origin, offset, values, "factor")
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -121,7 +120,7 @@ class Summaries:
         with np.errstate(over="ignore", invalid="ignore"):
             for groups, rows in batches(slots, self.width, self.width):
                 own_weights = None if weights is None else weights[rows]
-                self._add(groups, Summaries.of(values.take(rows, axis=0), own_weights, self.form))
+                self._add(groups, Summaries.of(values.take(rows, axis=0), own_weights))
 
     def add(self, slots: Array, other: Summaries) -> None:
         """Merge each of the other's groups into the one that `slots` gives, or leave it out for -1."""
@@ -145,6 +144,9 @@ class Summaries:
         if self.form == "factor":
             stacked = np.concatenate([self.matrix[slots], other.matrix, between[:, None]], axis=1)
             self.matrix[slots] = np.linalg.qr(stacked, mode="r")
+        elif other.form == "factor":  # As one more row, the shift between the means needs no product of its own.
+            stacked = np.concatenate([other.matrix, between[:, None]], axis=1)
+            self.matrix[slots] += _packed(stacked.swapaxes(1, 2) @ stacked)
         else:
             added = _outer(between)
             added += other.matrix

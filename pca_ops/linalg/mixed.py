@@ -29,7 +29,7 @@ def summarize_block(block: Block, form: Form) -> Summary:
         return reduce(Summary.merge, (Summary.of(part, form) for part in block.dense_parts()))
     numbers = Summary.of(replace(block, indicators=None), "scatter")
     counts, shares, among = _among_indicators(indicators, block.weights)
-    centred = np.subtract(block.values, numbers.origin, order="C")
+    centred = np.ascontiguousarray(block.values) - numbers.origin  # Converting while transposing is far slower.
     if block.weights is not None:
         centred *= block.weights[:, None]
     across = indicators.sums_of(centred) - np.outer(counts, numbers.offset)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import errno
 import fcntl
 import hashlib
+import io
 import os
 import shutil
 import socket
 import stat
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Buffer, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -21,6 +22,7 @@ from pca_ops.connectors.files.storage import Check, Promise, StagedFile, Storage
 from pca_ops.connectors.lease import Claims
 
 STAGED_FOR_SECONDS = 7 * 24 * 3600  # Only its age tells that another machine's run is dead.
+_UNSENT_BYTES = 8_000_000
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -202,8 +204,22 @@ def _name_in(scope: str | None) -> str:
     return f"{scope or 'unlocked'}-{uuid.uuid4().hex}"
 
 
+class _EagerFile(io.FileIO):
+    """Sends its bytes to the disk as they come, so that the fsync at the end has little left to wait for."""
+
+    _sent = 0
+
+    def write(self, data: Buffer, /) -> int:
+        written = super().write(data)
+        if (unsent := self.tell() - self._sent) > _UNSENT_BYTES and hasattr(os, "posix_fadvise"):
+            # For pages that are not yet written, this advice only starts their writing.
+            os.posix_fadvise(self.fileno(), self._sent, unsent, os.POSIX_FADV_DONTNEED)
+            self._sent += unsent
+        return written
+
+
 def _new_file(path: Path, scope: str | None) -> IO[bytes]:
-    file = open(path, "xb")  # noqa: SIM115
+    file = io.BufferedWriter(_EagerFile(path, "xb"))
     if scope:
         with suppress(OSError):  # Then it fails for the others too, who take that for a sign of life.
             fcntl.flock(file, fcntl.LOCK_EX)

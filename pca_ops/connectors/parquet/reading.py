@@ -26,6 +26,7 @@ from pca_ops.data.selection import Selection
 from pca_ops.data.spool import Spool
 
 _COLUMN_OVERHEAD = 50_000
+_LIST_OVERHEAD = 1.5  # Arrow decodes a list's levels beside its values, into buffers that grow by doubling.
 _OPEN_SHARE = 0.6  # of the budget, for the pages of the columns that are being read
 _BUSY_SHARE = 0.7  # of the threads
 _FED_THREADS = 4  # One decoding thread seldom keeps more than this many busy.
@@ -91,16 +92,16 @@ class Pass:
                 file, name = SharedFile(self.root / group.file, footer.parsed), group.file
             budget = self._left_for_blocks(group, footer)
             rows = budget.block_rows(selection.width, selection.float_type.byte_width, own.row_bytes)
-            if selection.features.groups:  # Each block looks up all of its groups, so fewer blocks are quicker.
-                rows = max(rows, min(2 * rows, budget.largest_block // (selection.row_bytes + own.row_bytes)))
             yield Planned(group, footer, file, own, rows)
 
     def _left_for_blocks(self, group: Group, footer: Footer) -> Budget:
         """The budget, less what the group's pages hold while its blocks are worked on."""
         if self.needs_slabs(group, footer):
             return self.budget
-        held = min(self._open_bytes(group, footer), _OPEN_SHARE * self.budget.memory)
-        return replace(self.budget, memory=self.budget.memory - int(held))
+        left = self.budget.memory - min(self._open_bytes(group, footer), _OPEN_SHARE * self.budget.memory)
+        if self.selection.list_columns:
+            left = min(left, self.budget.memory / _LIST_OVERHEAD)
+        return replace(self.budget, memory=int(left))
 
     def _route(self, planned: Planned) -> Route:
         if self.needs_slabs(planned.group, planned.footer):

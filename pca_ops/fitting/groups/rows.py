@@ -118,7 +118,7 @@ class RowGroups:
 
     def _gather(self, numbered: Rows, count: int, form: Form) -> Summaries:
         footprint = 8 * count * math.prod(matrix_shape(self.fitter.problem.width, form))
-        patience = min(2 * footprint, self.fitter.options.memory // 14)
+        patience = min(3 * footprint, self.fitter.options.memory // 11)
         gather = partial(_gathering, count, form, patience)
         return fold_some(Dense(numbered), gather, Gathering.merge, footprint).settled()
 
