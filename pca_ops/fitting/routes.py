@@ -16,7 +16,7 @@ from pca_ops.linalg.krylov import block_size
 from pca_ops.linalg.mixed import moments_of, summarize_block
 from pca_ops.linalg.rank import count_above_noise
 from pca_ops.linalg.rounding import ROUNDOFF, Rounding
-from pca_ops.linalg.rows import Block, Dense, Derived, Rows, count_by_reading, fold_some, require_memory
+from pca_ops.linalg.rows import Array, Block, Dense, Derived, Rows, count_by_reading, fold_some, require_memory
 from pca_ops.linalg.sample import Sample
 from pca_ops.linalg.solvers import Spectrum, solve
 from pca_ops.linalg.summary import Form, Moments, Summary
@@ -28,6 +28,7 @@ _WIDE_TOLERANCE = 1e-4  # of the variances, beyond that
 _SCATTER_OPERATIONS = 1.3  # for each value and feature, counting the merges
 _USUAL_PASSES = 8  # of an iteration that reaches the exact routes' tolerance
 _ITERATED_RANGE = 1e-10  # Below this share of the largest variance, rounding may exceed the wide tolerance.
+_COARSE_MEAN = 1e10  # deviations from 0, beyond which a mean's rounding could show in an iterated variance
 _DUAL_UP_TO = 1000  # rows, where an iteration is allowed instead
 _WELL_CONDITIONED = 1e-4  # A scatter whose correlations have no smaller eigenvalue is accurate in every direction.
 _FORMS_OF_SOLVER: dict[str, list[Form]] = {"svd": ["factor"], "covariance": ["scatter"], "randomized": []}
@@ -257,16 +258,36 @@ def _iterate(rows: Rows, problem: Problem, scaling: Scaling, wanted: Wanted) -> 
         moments, stored = _sparse_moments(rows)
     else:
         (rows, moments), stored = _filled_with_moments(rows, problem), None
+    if problem.category_columns:
+        rows = Dense(rows)
+    rows, near, origin = _near_zero(rows, moments, problem)
+    moments = replace(near, mean=origin + near.mean)
     scale, count = scaling(moments), _count(problem, wanted, moments.rows)
     rounding = 0.3 * _WIDE_TOLERANCE if problem.float32 or problem.width > EXACT_UP_TO else 0
     goal = iteration.Goal(count, _WIDE_TOLERANCE - rounding, rounding, memory, np.inf, stored)
-    if problem.category_columns:
-        rows = Dense(rows)
-    if spectrum := iteration.solve_iteratively(rows, moments, scale.mean, scale.scale, goal):
+    centre = near.mean if problem.options.center else scale.mean
+    if spectrum := iteration.solve_iteratively(rows, near, centre, scale.scale, goal):
         found = Decomposition(moments, scale, spectrum)
         _refuse_if_drowned(found, problem)
         return found
     raise DataError("The variances did not settle. Ask for fewer components, or solver='svd'.")
+
+
+def _near_zero(rows: Rows, moments: Moments, problem: Problem) -> tuple[Rows, Moments, Array]:
+    """The rows less any mean that one float64 holds too coarsely for its spread, their moments, and that origin."""
+    deviations = np.sqrt(moments.squares / moments.weight)
+    is_coarse = (deviations > 0) & (np.abs(moments.mean) > _COARSE_MEAN * deviations) & problem.options.center
+    origin = np.where(is_coarse, moments.mean, 0.0)
+    if not is_coarse.any():
+        return rows, moments, origin
+
+    def shifted(block: Block) -> Block:
+        if block.sparse:
+            return replace(block, sparse=block.sparse.minus(origin))
+        return replace(block, values=block.values - origin)
+
+    rows = Derived(rows, shifted)
+    return rows, fold_some(rows, moments_of, Moments.merge), origin
 
 
 def _refuse_if_drowned(found: Decomposition, problem: Problem) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy import sparse
 
 import pca_ops
 from pca_ops.fitting.calibrate import calibrate, fit_and_calibrate
@@ -288,3 +289,16 @@ def test_wide_rows_beside_a_far_larger_column_are_right_or_refused(spread, is_re
     found = pca_ops.fit(values, n_components=4).explained_variance
     values -= values.mean(axis=0)
     np.testing.assert_allclose(found, np.linalg.eigvalsh(values @ values.T)[::-1][:4] / 1099, rtol=1e-4)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("scale", [False, True])
+def test_an_iteration_keeps_its_tolerance_on_integers_near_the_end_of_float64(form, scale):
+    random = np.random.default_rng(0)
+    small = random.integers(-9, 10, (400, 3)) @ random.choice([-2, -1, 1, 2], (3, 40))
+    in_blocks = {"memory": "16MB", "threads": 64}
+    model = pca_ops.fit(form(small + (2**53 - 1000)), n_components=3, solver="randomized", scale=scale, **in_blocks)
+    covariance = np.corrcoef(small.T) if scale else np.cov(small.T)
+    np.testing.assert_allclose(model.explained_variance, np.linalg.eigvalsh(covariance)[:-4:-1], rtol=1e-4)
+    np.testing.assert_allclose(model.total_variance, covariance.trace())
+    np.testing.assert_allclose(model.mean - (2**53 - 1000), small.mean(axis=0), atol=0.5)
