@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Generator, Hashable, Mapping
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from pca_ops.data.arrays import from_vector, to_vector
 from pca_ops.data.blocks import checked, encode, never_sized, sized_by
 from pca_ops.data.budget import Budget
 from pca_ops.data.columns import Columns
+from pca_ops.data.levels import to_categories
 from pca_ops.data.selection import MAX_FEATURES, Selection, check_width
 from pca_ops.data.sparse import VECTOR_FIELDS
 from pca_ops.engines.threads import in_order, merge_all
@@ -23,6 +25,8 @@ from pca_ops.errors import DataError, listed
 from pca_ops.linalg.rows import Array, Block
 from pca_ops.model.features import positions
 from pca_ops.spec.model_options import MAX_SPARSE_FEATURES
+
+_LABELLED_PAIRS = pa.list_(pa.struct({"key": pa.string(), "value": pa.float64()}))  # A map could have no NULL key.
 
 
 class Frame:
@@ -149,7 +153,7 @@ class Frame:
             return sys.modules["polars"].from_arrow(table)
         if self._library != "pandas" and not self.is_matrix:
             return table
-        return table.to_pandas().set_axis(_labelled(table.column_names, labels), axis=1)
+        return _to_pandas(table).set_axis(_labelled(table.column_names, labels), axis=1)
 
     @cached_property
     def _sparse_columns(self) -> set[str]:
@@ -278,16 +282,43 @@ def _is_sparse(kind: Any) -> bool:
 def _to_arrow(series: Any) -> pa.Array:
     if _is_sparse(series.dtype):
         series = series.sparse.to_dense()
-    return pa.array(series, _map_type(series) if series.dtype == object else None, from_pandas=True)
+    kind = _map_type(series) if series.dtype == object else None
+    return pa.array(series, from_pandas=True) if kind is None else _to_maps(series.tolist(), kind)
+
+
+def _to_pandas(table: pa.Table) -> Any:
+    """Integers with a NULL among them stay integers. As floats, large keys would run together."""
+    import pandas as pd
+
+    kinds = {column.type for column in table.columns if column.null_count and pa.types.is_integer(column.type)}
+    nullable = {kind: pd.array(np.empty(0, kind.to_pandas_dtype())).dtype for kind in kinds}
+    return table.to_pandas(types_mapper=nullable.get)
 
 
 def _map_type(series: Any) -> pa.DataType | None:
     """Arrow takes dicts for structs, and cannot tell the lists of pairs as which it hands a map to pandas."""
     first = next((value for value in series.dropna() if not isinstance(value, dict | list) or value), None)
-    if isinstance(first, dict) and list(first) != VECTOR_FIELDS:
-        return pa.map_(pa.scalar(next(iter(first))).type, pa.float64())
-    if isinstance(first, list) and isinstance(first[0], tuple):
-        return pa.map_(pa.scalar(first[0][0]).type, pa.float64())
+    is_dict = isinstance(first, dict) and list(first) != VECTOR_FIELDS
+    if is_dict or (isinstance(first, list) and isinstance(first[0], tuple)):
+        key = next(iter(_keys_of(first)))
+        return pa.map_(pa.string() if key is None else pa.scalar(key).type, pa.float64())
     if first is None and any(isinstance(value, dict) for value in series):
         return pa.map_(pa.string(), pa.float64())
     return None
+
+
+def _keys_of(row: Any) -> Iterable[Any]:
+    if isinstance(row, list):
+        return [pair[0] for pair in row if isinstance(pair, tuple)]
+    return row if isinstance(row, dict) else ()
+
+
+def _to_maps(rows: list[Any], kind: pa.DataType) -> pa.Array:
+    """Keys of several types become their labels first. Arrow would give all the first one's type, and cut 1.5 to 1."""
+    types = set(map(type, chain.from_iterable(map(_keys_of, rows))))
+    if len(types) <= 1 and type(None) not in types:
+        return pa.array(rows, kind, from_pandas=True)
+    label = lru_cache(None, typed=True)(lambda key: to_categories(pa.array([key])).levels[0])
+    rows = [list(row.items()) if isinstance(row, dict) else row for row in rows]
+    rows = [[(label(key), value) for key, value in row] if isinstance(row, list) else row for row in rows]
+    return pa.array(rows, _LABELLED_PAIRS, from_pandas=True)

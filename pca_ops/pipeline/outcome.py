@@ -68,9 +68,9 @@ class Outcome:
             counts = ", ".join(f"{column!r} ({count:,})" for column, count in largest(columns, gaps, 8).items())
             log.warning("Dropped %s rows for gaps, most of all in %s.", f"{tally.dropped:,} of {tally.read:,}", counts)
         filled = tally.filled(schema)
-        if empty := [
-            columns[index] for index in np.flatnonzero(filled == schema.widths * (tally.read - tally.dropped))
-        ]:
+        is_empty = filled == schema.widths * (tally.read - tally.dropped)
+        # A sparse row counts as one gap, whatever other values it has.
+        if not schema.sparse and (empty := [columns[index] for index in np.flatnonzero(is_empty)]):
             log.warning("No row has a value in %s, so all were filled.", listed(empty))
         return replace(self, source_columns=read.feature_sources).with_figures(
             rows_read=tally.read,

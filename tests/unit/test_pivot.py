@@ -151,6 +151,21 @@ def test_a_gap_is_refused_dropped_or_filled_before_pairs_add_up(job, tmp_path):
     assert_same_up_to_sign(scores_of(rows), sklearn_scores(widened(LONG).drop(LONG["id"][40]).to_numpy(), 3))
 
 
+def test_a_gap_in_every_row_is_not_taken_for_an_empty_column(job, caplog):
+    frame = pd.concat([LONG, LONG.drop_duplicates("id").assign(rating=np.nan)])
+    result, rows = run(job, frame, prepare={"rating": {"missing": 0}})
+    assert result.values_filled == {"rating": len(rows)}
+    assert "No row has a value" not in caplog.text
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "UInt64"])
+def test_large_keys_beside_a_null_stay_apart_in_pandas(dtype):
+    keys = pd.array([2**60, 2**60 + 1, 2**60 + 2, None], dtype)
+    frame = pd.DataFrame({"id": keys, "item": list("abab"), "rating": [1.0, 2, 3, 4]})
+    scores = pca_ops.fit(frame, pivot=PIVOT, keys="id", n_components=1).transform(frame)
+    pd.testing.assert_series_equal(scores["id"], frame["id"])
+
+
 def test_a_row_has_one_weight():
     frame = LONG.assign(w=LONG["id"] % 3).sample(frac=1, random_state=0)
     model = pca_ops.fit(frame, pivot=PIVOT, keys="id", weight="w", n_components=3)

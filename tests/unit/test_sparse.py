@@ -1,5 +1,7 @@
 """Sparse matrices, maps and vectors give what their dense matrix gives."""
 
+from datetime import date, datetime
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -222,6 +224,22 @@ def test_dicts_with_gaps_and_labels_that_the_fit_never_saw():
     assert_same_up_to_sign(model.transform(frame), sklearn_scores(dense, 2))
     later = model.transform(pd.DataFrame({"terms": [{"z": 9, "c": 5}, {"z": 1}]}))
     np.testing.assert_allclose(later, model.transform(sparse.csr_array(dense[[3, 1]])))
+
+
+@pytest.mark.parametrize("form", [dict, list])
+@pytest.mark.parametrize(
+    ("first", "second", "features"),
+    [
+        (1, 1.5, ["w=1", "w=1.5"]),
+        (1, "a", ["w=1", "w=a"]),
+        (date(2020, 1, 1), datetime(2020, 1, 1, 5), ["w=2020-01-01", "w=2020-01-01T05:00:00"]),
+        (None, "a", ["w is null", "w=a"]),
+    ],
+)
+def test_keys_of_several_types_stay_apart(form, first, second, features):
+    frame = pd.DataFrame({"w": [form([(first, 4)]), form([(second, 8)]), form([]), None]})
+    model = pca_ops.fit(frame, n_components=1, prepare={"w": {"missing": 0}})
+    assert dict(zip(model.features, model.mean, strict=True)) == dict(zip(features, [1, 2], strict=True))
 
 
 def test_maps_and_vectors_that_do_not_fit_are_refused(job):
