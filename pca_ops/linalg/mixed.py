@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import reduce
-from itertools import combinations
 
 import numpy as np
 
@@ -29,7 +28,8 @@ def summarize_block(block: Block, form: Form) -> Summary:
         return reduce(Summary.merge, (Summary.of(part, form) for part in block.dense_parts()))
     numbers = Summary.of(replace(block, indicators=None), "scatter")
     counts, shares, among = _among_indicators(indicators, block.weights)
-    centred = np.ascontiguousarray(block.values) - numbers.origin  # Converting while transposing is far slower.
+    centred = block.values.copy(order="C").astype(float, copy=False)  # Doing both in one step is far slower.
+    centred -= numbers.origin
     if block.weights is not None:
         centred *= block.weights[:, None]
     across = indicators.sums_of(centred) - np.outer(counts, numbers.offset)
@@ -70,17 +70,17 @@ def _summarize_sparse(block: Block, rows: SparseRows, form: Form) -> Summary:
 
 def _among_indicators(indicators: Indicators, weights: Array | None) -> tuple[Array, Array, Array]:
     """Each indicator's weight and mean, and their centred scatter."""
-    codes, sizes, starts = indicators.codes, indicators.sizes, indicators.starts
+    codes, sizes, starts = indicators.codes.astype(np.intp), indicators.sizes, indicators.starts
     by_column = [np.bincount(column, weights, size).astype(float) for column, size in zip(codes, sizes, strict=True)]
     counts = np.concatenate(by_column)
     shares = np.concatenate([column / column.sum() for column in by_column])  # so that a lone level has exactly 1
     together = np.diag(counts)
     pair = np.empty(codes.shape[1], np.intp)
-    for first, second in combinations(range(len(sizes)), 2):
-        np.multiply(codes[first], sizes[second], out=pair)
-        pair += codes[second]
-        table = np.bincount(pair, weights, sizes[first] * sizes[second]).reshape(sizes[first], sizes[second])
-        rows, columns = slice(*starts[first : first + 2]), slice(*starts[second : second + 2])
-        together[rows, columns], together[columns, rows] = table, table.T
+    for first, size in enumerate(sizes):
+        rows, strided = slice(*starts[first : first + 2]), codes[first] * max(sizes)
+        for second in range(first + 1, len(sizes)):
+            counted = np.bincount(np.add(strided, codes[second], out=pair), weights, size * max(sizes))
+            table, columns = counted.reshape(size, -1)[:, : sizes[second]], slice(*starts[second : second + 2])
+            together[rows, columns], together[columns, rows] = table, table.T
     together -= np.outer(counts, shares)
     return counts, shares, together
