@@ -96,6 +96,20 @@ def test_linked_folders_are_read_once(job, folder, tmp_path, pattern):
         output(job, source=path / pattern)
 
 
+def test_two_links_to_one_folder_elsewhere_are_refused(job, folder, tmp_path):
+    path = folder({"a.parquet": features(), "../archive/a.parquet": features()})
+    for name in ("january", "latest"):
+        (path / name).symlink_to(tmp_path / "archive")
+    with pytest.raises(DataError, match="read twice"):
+        pca_ops.run(**job)
+
+
+def test_a_hidden_name_is_skipped_though_it_holds_an_equals_sign(job, folder):
+    hidden = [".ds=1.parquet.Xy12Ab", "_ds=1.parquet", ".ds=1.tmp/a.parquet"]
+    folder(dict.fromkeys(["ds=1.parquet", "_shard=1/a.parquet", *hidden], features()))
+    assert pca_ops.run(**job).rows_read == 400
+
+
 def test_int96_timestamps_keep_far_dates(job):
     times = pa.array(np.array(["9999-12-31", "0001-01-01", "2026-01-01T00:00:00.000001"], "datetime64[us]"))
     table = pa.table({**features(3), "valid_to": times})

@@ -48,7 +48,7 @@ def list_parquet(paths: Sequence[StoragePath], keep: Callable[[list[str]], list[
         )
     if root.is_local:
         with reading(root):
-            _refuse_links_within(root, set(stamps))
+            _refuse_second_links(root, set(stamps))
     return Listing(root, stamps, [name for name in whole.stamps if name not in stamps])
 
 
@@ -111,7 +111,9 @@ def _list(source: StoragePath) -> Listing:
 
 def is_hidden(relative_path: str) -> bool:
     """Whether Parquet's readers skip the file, for its own name or that of a folder above it."""
-    return any(part.startswith((".", "_")) and "=" not in part for part in relative_path.split("/"))
+    *folders, name = relative_path.split("/")
+    is_in_hidden = any(part.startswith(".") or (part.startswith("_") and "=" not in part) for part in folders)
+    return is_in_hidden or name.startswith((".", "_"))
 
 
 def split_glob(path: StoragePath) -> tuple[StoragePath, str]:
@@ -129,15 +131,17 @@ def hive_values(relative_path: str) -> dict[str, str | None]:
     return {unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
 
 
-def _refuse_links_within(root: StoragePath, names: set[str]) -> None:
+def _refuse_second_links(root: StoragePath, names: set[str]) -> None:
     prefix = f"{root.canonical}/"
+    reached = set(names)
     for name in sorted(names):
         real = os.path.realpath(prefix + name).removeprefix(prefix)
-        if real != name and real in names:
+        if real != name and real in reached:
             raise DataError(
                 f"In {root}, {name!r} is a link to {real!r}, whose rows would be read twice. Use a glob that leaves "
                 "one of them out."
             )
+        reached.add(real)
 
 
 def _is_parquet(file: StoragePath, size: int) -> bool:
