@@ -22,6 +22,7 @@ PartitionValue = str | int | bool | date
 TimeType = Literal["date", "timestamp", "timestamptz"]
 
 _WHOLE_NUMBER = re.compile(r"\s*[-+]?[0-9]{1,18}\s*")
+_BELOW_MICROSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
 
 
 class Partition(Mapping[str, PartitionValue]):
@@ -120,6 +121,8 @@ class Partition(Mapping[str, PartitionValue]):
         try:
             when = moment(self[column])
         except ValueError:
+            return None
+        if _BELOW_MICROSECONDS.search(self.texts[column]):  # Python drops those digits.
             return None
         if time_type == "date":
             return when.date() if when.time() == time() else None

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import pca_ops
-from pca_ops import OptionError, TargetError
+from pca_ops import DataError, OptionError, TargetError
 from tests.support.oracles import features
 
 
@@ -79,3 +79,81 @@ def test_text_clears_no_partition_of_a_column_of_numbers(small, mariadb, part_ty
     with pytest.raises(TargetError, match="cannot hold"):
         pca_ops.run(**{**small, "target": target}, partition={"part": text}, on_empty="clear")
     assert parts(target) == [held] * 20
+
+
+@pytest.mark.parametrize(
+    ("database", "part_type", "held", "other"),
+    [
+        ("postgres", "real", 16777216, "16777217"),
+        ("postgres", "time", "01:00:00", "01:00:00+02"),
+        ("postgres", "interval", "1 mon", "30 days"),
+        ("postgres", "timestamp", "2026-01-31T10:00:00", "2026-01-31T10:00:00.0000004"),
+        ("mariadb", "double", 2**53, 2**53 + 1),
+        ("mariadb", "year", 2026, "2026.4"),
+        ("mariadb", "varbinary(9)", "north", 0),
+        ("mysql", "time", "01:00:00", "01:00:00.4"),
+    ],
+    indirect=["database"],
+)
+def test_a_value_that_the_column_takes_for_another_erases_nothing(small, database, part_type, held, other):
+    small |= {"target": create_scores(database, part_type), "on_empty": "clear"}
+    pca_ops.run(**small, partition={"part": held})
+    for rows in (10, 0):
+        features(20)[:rows].to_parquet(small["source"])
+        with pytest.raises(TargetError, match=r"cannot (tell|hold)"):
+            pca_ops.run(**small, partition={"part": other})
+        assert database.sql("SELECT count(*) FROM scores") == [(20,)]
+    pca_ops.run(**small, partition={"part": held})
+    assert database.sql("SELECT count(*) FROM scores") == [(0,)]
+
+
+def test_a_session_in_another_zone_clears_no_other_hour(small, mariadb):
+    create_scores(mariadb, "timestamp NULL")
+    utc, east = (with_options(mariadb, "scores", init_command=f"SET time_zone = '+0{hours}:00'") for hours in (0, 1))
+    pca_ops.run(**{**small, "target": utc}, partition={"part": "2026-01-31T09:00:00"})
+    features(20)[:0].to_parquet(small["source"])
+    with pytest.raises(TargetError, match="would shift"):
+        pca_ops.run(**{**small, "target": east}, partition={"part": "2026-01-31T10:00:00"}, on_empty="clear")
+    assert len(parts(utc)) == 20
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
+def test_a_view_does_not_hide_that_its_table_has_partitions(small, database):
+    target = create_scores(database, "text")
+    pca_ops.run(**{**small, "target": target}, partition={"part": "a"})
+    database.sql("CREATE VIEW seen AS SELECT * FROM scores")
+    features(20)[:0].to_parquet(small["source"])
+    with pytest.raises(TargetError, match="is a view"):
+        pca_ops.run(**{**small, "target": database.location("seen")}, on_empty="clear")
+    assert parts(target) == ["a"] * 20
+
+
+def test_a_source_that_inherits_from_the_target_keeps_its_rows(job, postgres):
+    job |= {"source": postgres.location("child"), "target": create_scores(postgres, "text")}
+    postgres.sql(
+        "CREATE TABLE child (f_1 float8, f_2 float8) INHERITS (scores)",
+        "INSERT INTO child (id, f_1, f_2) VALUES (1, 1, 2), (2, 3, 7), (3, 0, 1)",
+    )
+    with pytest.raises(TargetError, match="reads the target"):
+        pca_ops.run(**job)
+    assert len(postgres.read("child")) == 3
+
+
+def test_a_source_that_is_a_partition_of_the_target_is_refused(job, postgres):
+    postgres.sql(
+        "CREATE TABLE scores (id bigint, f_1 float8, f_2 float8) PARTITION BY RANGE (id)",
+        "CREATE TABLE child PARTITION OF scores DEFAULT",
+    )
+    with pytest.raises(TargetError, match="reads the target"):
+        pca_ops.run(**job | {"source": postgres.location("child"), "target": postgres.location("scores")})
+
+
+def test_a_constraint_that_replaces_rows_erases_no_other_partition(small, sqlite):
+    columns = "id bigint UNIQUE ON CONFLICT REPLACE, part text, pc_1 double, pc_2 double, model_version bigint"
+    sqlite.sql(f"CREATE TABLE scores ({columns})")
+    small["target"] = sqlite.location("scores")
+    for _ in range(2):
+        pca_ops.run(**small, partition={"part": "a"})
+    with pytest.raises(DataError, match="UNIQUE"):
+        pca_ops.run(**small, partition={"part": "b"})
+    assert parts(small["target"]) == ["a"] * 20

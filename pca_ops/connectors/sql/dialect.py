@@ -173,7 +173,7 @@ class WritableDialect(Dialect):
         return Sql(f"{self.quote(name)} = ", Value(value))
 
     def as_text(self, name: str) -> str:
-        """An expression for a list column's value as text."""
+        """An expression for a column's value as text, or as it is where the driver's own form will do."""
         return self.quote(name)
 
 
@@ -197,6 +197,14 @@ def unsafe_target(reason: str) -> TargetError:
     return TargetError(
         f"{reason}, so a run that fails or overlaps with another could lose rows. Nothing was written. Write to "
         "Parquet, Delta or Iceberg, or to PostgreSQL, DuckDB, Snowflake, SQLite, or MySQL or MariaDB with InnoDB."
+    )
+
+
+def view_as_target(view: TableName) -> TargetError:
+    """The refusal of a view, through which a run would see neither its table's lock nor its records."""
+    return TargetError(
+        f"{view} is a view, which hides how its table is partitioned and who else writes it, so a run could erase "
+        "other rows. Nothing was written. Name the table itself."
     )
 
 

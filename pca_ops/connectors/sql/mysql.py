@@ -247,6 +247,8 @@ class MySql(AlchemyDialect):
     def equals(self, name: str, column: Column, value: object) -> Sql:
         if column.is_integer or column.type.startswith(_OTHER_NUMBER_TYPES):
             value = as_number(name, column, value)  # The server would take 2026-01-31 for 2026, and a word for 0.
+        if column.time_type == "timestamptz":
+            self._refuse_shifted_times([name])
         by_collation = super().equals(name, column, value)  # which can use the index
         if not column.is_text:
             return by_collation
@@ -259,23 +261,21 @@ class MySql(AlchemyDialect):
         return values
 
     def insert(self, table: TableName, schema: pa.Schema, batches: Iterable[pa.RecordBatch], scope: Sql) -> None:
-        self._refuse_shifted_times(table, schema)
+        if zoned := [field.name for field in schema if getattr(field.type, "tz", None)]:
+            columns = self.columns(table)
+            self._refuse_shifted_times([name for name in zoned if columns[name].time_type == "timestamptz"])
         super().insert(table, schema, batches, scope)
 
-    def _refuse_shifted_times(self, table: TableName, schema: pa.Schema) -> None:
+    def _refuse_shifted_times(self, timestamps: list[str]) -> None:
         """Times are sent in UTC, and a TIMESTAMP takes them to be in the session's zone."""
-        if not (zoned := [field.name for field in schema if getattr(field.type, "tz", None)]):
+        if not timestamps:
             return
         ((zone,),) = self.driver.fetch("SELECT IF(@@time_zone = 'SYSTEM', @@system_time_zone, @@time_zone)")
-        if zone in ("UTC", "Etc/UTC", "+00:00"):
-            return
-        columns = self.columns(table)
-        for name in zoned:
-            if columns[name].time_type == "timestamptz":
-                raise TargetError(
-                    f"Column {name!r} of table {table} is a TIMESTAMP, which a session in the zone {zone} would shift. "
-                    "Make it DATETIME(6), to hold UTC."
-                )
+        if zone not in ("UTC", "Etc/UTC", "+00:00"):
+            raise TargetError(
+                f"Column {timestamps[0]!r} of {self.driver.where} is a TIMESTAMP, which a session in the zone {zone} "
+                "would shift. Make it DATETIME(6), to hold UTC."
+            )
 
 
 def _named(table: TableName) -> Sql:

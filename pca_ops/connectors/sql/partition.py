@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 
 import pyarrow as pa
 
@@ -12,7 +15,7 @@ from pca_ops.connectors.sql.table import Table
 from pca_ops.data.arrays import repeated
 from pca_ops.data.output import KEY
 from pca_ops.errors import TargetError
-from pca_ops.spec.partition import Partition, PartitionValue
+from pca_ops.spec.partition import Partition, PartitionValue, value_text
 
 _BOOLEANS = {"true": True, "false": False}
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -34,6 +37,20 @@ class PartitionRows:
             return []
         spelled = Sql(self._table.dialect.quote(name), Among(others), " AND ", negation(self._holds_value(name)))
         return [str(value) for (value,) in self._table.values([name], spelled, limit=1)]
+
+    def refuse_neighbours(self) -> None:
+        """Raise if `where` selects rows with another value, as where a column rounds or cuts what it is compared to."""
+        for name in self._partition:
+            column = self._table.columns[name]
+            if column.is_text or column.is_integer or column.time_type:
+                continue
+            for (held,) in self._table.select(f"DISTINCT {self._table.dialect.as_text(name)}", self.where):
+                if not self._is_own_value(name, held):
+                    raise TargetError(
+                        f"Column {name!r} of table {self._table} is {column.type}, which cannot tell the partition's "
+                        f"value {self._partition.texts[name]!r} from {_held_text(held)!r}, so the run would erase "
+                        "those rows. Check 'partition', or make the column text."
+                    )
 
     def replace(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
         """Make these the partition's rows, with its values as the table's columns hold them."""
@@ -58,6 +75,14 @@ class PartitionRows:
             if _PLAIN_INTEGER.fullmatch(text):
                 forms.append(int(text))
         return any_of(*(self._table.matching({name: form}) for form in dict.fromkeys(forms)))
+
+    def _is_own_value(self, name: str, held: object) -> bool:
+        value, text = self._values[name], _held_text(held)
+        if text in (value_text(value), self._partition.texts[name]) or self._partition.matches(name, held):
+            return True
+        with suppress(ArithmeticError):  # 7 and 7.00 are one value.
+            return not isinstance(value, date) and Decimal(text) == Decimal(value)
+        return False
 
     def _is_retyped(self, name: str) -> bool:
         """Whether the column takes the value as the job gives it, whatever its type in the source."""
@@ -87,3 +112,9 @@ class PartitionRows:
             f"Column {name!r} of table {self._table} is {column.type}, which cannot hold the partition's value "
             f"{text!r} unchanged. Check 'partition', or make the column text."
         )
+
+
+def _held_text(value: object) -> str:
+    if isinstance(value, timedelta) and value.days == 0:  # MySQL's drivers give a time of day as a duration.
+        return str((datetime.min + value).time())
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -111,7 +111,9 @@ class TableReplacement:
         """Remove the rows of a further partition, before any are written."""
         for column, held in self._other_spellings(partition).items():
             partition.refuse_other_spellings(column, held, f"table {self._table}")
-        self._table.delete(PartitionRows(self._table, partition).where)
+        rows = PartitionRows(self._table, partition)
+        rows.refuse_neighbours()
+        self._table.delete(rows.where)
 
     def _other_spellings(self, partition: Partition) -> dict[str, list[str]]:
         rows = PartitionRows(self._table, partition)
@@ -144,6 +146,7 @@ class TableReplacement:
         if not self._partition or not {VERSION_COLUMN, *self._partition} <= columns.keys():
             return state
         rows = PartitionRows(self._table, self._partition)
+        rows.refuse_neighbours()
         state = replace(state, spellings=self._other_spellings(self._partition))
         if not self._table.has_rows(rows.elsewhere):
             return state

@@ -17,7 +17,16 @@ import sqlalchemy as sa
 
 from pca_ops.connectors.sql.alchemy.dialect import AlchemyDialect
 from pca_ops.connectors.sql.alchemy.driver import AlchemyDriver
-from pca_ops.connectors.sql.dialect import LOCK_SECONDS, Column, Query, as_texts, index_name, is_binary, unsafe_target
+from pca_ops.connectors.sql.dialect import (
+    LOCK_SECONDS,
+    Column,
+    Query,
+    as_texts,
+    index_name,
+    is_binary,
+    unsafe_target,
+    view_as_target,
+)
 from pca_ops.connectors.sql.driver import Login
 from pca_ops.connectors.sql.statement import Among, Sql, Value
 from pca_ops.connectors.sql.text import TableName
@@ -112,6 +121,13 @@ class Sqlite(AlchemyDialect):
     def check_rollback(self, table: TableName) -> None:
         if self.driver.fetch("PRAGMA journal_mode") == [("off",)]:
             raise unsafe_target("This SQLite connection has journal_mode=OFF, and cannot roll back")
+        if self.view_definition(table):
+            raise view_as_target(table)
+
+    def insert_verb(self, table: TableName) -> str:
+        """Under ON CONFLICT REPLACE, a row would erase another partition's. Only then, since OR binds triggers too."""
+        query = "SELECT 1 FROM sqlite_master WHERE type = 'table' AND sql LIKE '%CONFLICT%REPLACE%' AND name = "
+        return "INSERT OR ABORT" if self.driver.fetch(Sql(query, Value(table.name), " COLLATE NOCASE")) else "INSERT"
 
     def columns(self, table: TableName) -> dict[str, Column]:
         if (table.schema or "main").lower() != "main" and not self._is_attached(table.schema):

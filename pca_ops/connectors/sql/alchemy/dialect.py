@@ -144,16 +144,21 @@ class AlchemyDialect(WritableDialect):
         """A column in the Python types that this database's driver stores exactly."""
         return python_values(column, field)
 
+    def insert_verb(self, table: TableName) -> str:
+        """The words before INTO, for a statement that fails rather than replace a row."""
+        return "INSERT"
+
     def insert(self, table: TableName, schema: pa.Schema, batches: Iterable[pa.RecordBatch], scope: Sql) -> None:
         columns = self.columns(table)
         keys = (field for field in schema if KEY in (field.metadata or {}))
         checksums = {field.name: Checksum() for field in keys if not _surely_keeps(columns[field.name], field.type)}
-        into = f"{self.quote_table(table)} ({', '.join(map(self.quote, schema.names))})"
+        names = ", ".join(map(self.quote, schema.names))
+        insert = f"{self.insert_verb(table)} INTO {self.quote_table(table)} ({names})"
         for batch in (part for whole in batches if len(whole) for part in sliced(whole, _WRITE_BYTES)):
             values = {field.name: self.driver_values(batch.column(field.name), field) for field in schema}
             for name, checksum in checksums.items():
                 checksum.add(values[name])
-            self.driver.load(into, list(values.values()))
+            self.driver.load(insert, list(values.values()))
 
         for name, written in checksums.items():
             stored = Checksum()

@@ -107,10 +107,10 @@ class AlchemyDriver:
                 columns = [to_arrow(values[name]) for name, to_arrow in readers.items()]
                 yield pa.RecordBatch.from_arrays(columns, list(readers))
 
-    def load(self, into: str, columns: Sequence[Sequence[Any]]) -> None:
-        """Insert rows, given by column. `into` is the quoted table, with its columns in parentheses."""
+    def load(self, insert: str, columns: Sequence[Sequence[Any]]) -> None:
+        """Insert rows, given by column. `insert` is the statement up to its VALUES."""
         places = [piece for _ in columns for piece in (", ", Value(None))][1:]
-        compiled = _clause(Sql(f"INSERT INTO {into} VALUES (", *places, ")")).compile(self.engine)
+        compiled = _clause(Sql(f"{insert} VALUES (", *places, ")")).compile(self.engine)
         rows: Any = list(zip(*columns, strict=True))
         if not compiled.positional:
             names = list(compiled.params)

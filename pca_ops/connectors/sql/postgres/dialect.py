@@ -19,6 +19,7 @@ from pca_ops.connectors.sql.dialect import (
     digest,
     index_name,
     unsafe_target,
+    view_as_target,
 )
 from pca_ops.connectors.sql.postgres.driver import PostgresDriver
 from pca_ops.connectors.sql.postgres.ranges import read_table
@@ -41,10 +42,11 @@ _ADDRESSES = """SELECT current_database()::text, extract(epoch FROM pg_postmaste
                        array(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped),
                        pg_is_in_recovery() OR c.oid IN (SELECT srrelid FROM pg_subscription_rel)
                 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid IN """
-# A partition's rows are also those of the tables above it.
-_LOCKED = """(SELECT coalesce(above.relid, relation) FROM pg_locks
-              LEFT JOIN LATERAL pg_partition_ancestors(relation) above ON true
-              WHERE pid = pg_backend_pid() AND relation >= 16384)"""
+# The rows of a partition, or of a table that inherits, are also those of the tables above it.
+_LOCKED = """(WITH RECURSIVE above (id) AS (
+                  SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND relation >= 16384
+                  UNION SELECT inhparent FROM pg_inherits JOIN above ON inhrelid = id
+              ) SELECT id FROM above)"""
 
 
 class _Selected(NamedTuple):
@@ -133,6 +135,8 @@ class Postgres(WritableDialect):
         )
         if self.driver.fetch(query, limit=1):
             raise unsafe_target(f"{table} is a foreign table, which this server's lock and rollback may not reach")
+        if self.driver.fetch(Sql("SELECT 1 FROM pg_class WHERE relkind = 'v' AND oid = ", self._oid(table))):
+            raise view_as_target(table)
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
