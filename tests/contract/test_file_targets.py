@@ -290,3 +290,14 @@ def test_a_read_only_disk_is_not_retried(job, tmp_path):
     finally:
         subprocess.run(["umount", disk], check=True)
     assert not os.path.exists(job["model"])
+
+
+@pytest.mark.parametrize("rows", [30, 0])
+def test_a_partition_that_links_to_another_is_refused(job, tmp_path, rows):
+    job |= {"target": str(tmp_path / "scores"), "on_empty": "clear"}
+    pca_ops.run(**job, partition={"ds": "b"})
+    (tmp_path / "scores/ds=latest").symlink_to("ds=b")
+    features()[:rows].to_parquet(job["source"])
+    with pytest.raises(TargetError, match="is a link to"):
+        pca_ops.run(**job, partition={"ds": "latest"})
+    assert len(pca_ops.read(tmp_path / "scores/ds=b")) == 200

@@ -59,6 +59,12 @@ class ParquetTarget:
         if self.is_file:
             return self.root
         folder = self.root / partition.hive_path if partition else self.root
+        is_link = self.root.is_local and folder.canonical != f"{self.root.canonical}/{partition.hive_path}"
+        if partition and is_link and self.root.holds(folder):
+            raise TargetError(
+                f"{folder} is a link to {folder.canonical}, so the run would replace another partition's rows. "
+                "Remove the link."
+            )
         return folder / f"part-{number:05}.parquet"
 
     def file_schema(self, replacement: Replacement) -> pa.Schema:
