@@ -25,8 +25,8 @@ class Mount(Disk):
         first, second = (nearest_folder(self.dataset) / f".pca-probe-{uuid.uuid4().hex}" for _ in range(2))
         kept: set[Promise] = set()
         try:
-            first.write_bytes(b"")
-            second.write_bytes(b"")
+            for path in (first, second):
+                path.write_bytes(b"probe")  # rclone may store an empty file late, even after its removal.
             try:
                 os.replace(first, second)
                 kept.add(Promise.ATOMIC_PUBLISH)
